@@ -140,8 +140,9 @@ def node(name, op_type, inputs=(), fused=None, origin=None, order="ND", shape=()
     }
 
 
-def write_graph(path, nodes, name="net"):
+def write_graph(path, nodes, name="net", outputs=()):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     operators = [{**each, "id": index} if index else each for index, each in enumerate(nodes)]
-    Path(path).write_text(json.dumps({"name": name, "graph": [{"name": name, "op": operators}]}))
+    listed = {"attr": [{"key": "attr_model_out_nodes_name", "value": {"list": {"s": outputs}}}]} if outputs else {}
+    Path(path).write_text(json.dumps({"name": name, **listed, "graph": [{"name": name, "op": operators}]}))
     return path

@@ -40,7 +40,7 @@ _OWN_FLAGS = {
 
 def _soc(name: str) -> str:
     """Also as `npu-smi info` shows it."""
-    if not (match := re.fullmatch(r"(?i:ascend)?\s*(\w+)", name.strip(), re.ASCII)):
+    if not (match := re.fullmatch(r"(?i:ascend)?\s*(\w[\w-]*)", name.strip(), re.ASCII)):
         raise mistake(f"{name!r} is not a chip's name. Write Ascend and the Name that `npu-smi info` shows.")
     return f"Ascend{match[1].upper() if match[1].islower() else match[1]}" if match[1][0].isdigit() else name.strip()
 

@@ -13,6 +13,7 @@ from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.records import Build, InputSet
+from goldrun.tasks.build.ascend.app import AscendApp
 from goldrun.tasks.context import CaseContext
 from goldrun.tasks.convert.elements import open_logical
 from goldrun.tasks.convert.npy import load
@@ -117,4 +118,8 @@ class Trial:
             for key in ("runtime", "version", "provider", "compiler", "coder", "program")
             if key in timing.runtime
         ]
-        return f"ran {'and profiled ' * is_profiled}{self._what}: {', '.join(facts)}"
+        found = f"ran {'and profiled ' * is_profiled}{self._what}: {', '.join(facts)}"
+        app = self._context.app
+        if isinstance(app, AscendApp) and self._profile.dump_samples and app.try_dumping(site, build, inputs):
+            found += ", and read its dumps"
+        return found

@@ -19,8 +19,10 @@ from goldrun.tasks.host.cache import Cache, Entry
 
 #: An execution that dumps finds it in its folder.
 ACL_FILE = "acl.json"
+#: The dumps go into this folder beside it.
+DUMP_FOLDER = "npu-dumps"
 #: ais_bench reads no file that a group may write, and writes to no folder that others may read.
-_MADE_PRIVATE = 'chmod go= . && chmod -R go-w "$1" "$2" "$3" && shift 3 && exec "$@"'
+_MADE_PRIVATE = f'chmod go= . {DUMP_FOLDER} && chmod -R go-w "$1" "$2" "$3" && shift 3 && exec "$@"'
 
 
 def _stem(sample: int) -> str:
@@ -28,6 +30,9 @@ def _stem(sample: int) -> str:
 
 
 class AisBench:
+    #: It refuses a larger acl.json.
+    acl_limit_bytes: float = 8192
+
     def __init__(self, model: ModelFacts, om_name: str, npu: int, cache: Cache) -> None:
         self._model, self._om_name, self._npu, self._cache = model, om_name, npu, cache
 
@@ -53,15 +58,14 @@ class AisBench:
             *(site.python, "-m", "ais_bench", "--device", str(self._npu)),
             *("--model", f"../{site.build_folder.name}/{MODEL_FOLDER}/{self._om_name}.om", "--input", ",".join(paths)),
             *("--output", ".", "--output_dirname", name, "--outfmt", "NPY"),
+            # It would take this from the first input's first axis, which a scalar lacks. No result depends on it.
+            *("--batchsize", "1"),
             # It would leave its own warm-up out of the times, and put it among the profile's rows.
             *("--warmup_count", "0", "--loop", str(loop), *more),
         ]
 
     def _outputs(self, build: Build, folder: Path, name: str, samples: Sequence[int]) -> RawDumps:
-        specs, listed = (
-            {spec.name: spec for spec in self._model.outputs},
-            Compiled.read(build.folder).graph.output_names,
-        )
+        specs, listed = {spec.name: spec for spec in self._model.outputs}, Compiled.read(build.folder).output_names
         tensors = []
         for sample in samples:
             for index, output in enumerate(listed if sorted(listed) == sorted(specs) else specs):
@@ -70,7 +74,7 @@ class AisBench:
                     shape = open_npy(path).shape
                 except (InputError, OSError) as error:
                     raise missing(f"ais_bench left no readable {output!r} for sample {sample}", folder) from error
-                # A compiler has no scalars, and may pad a shape with ones.
+                # A scalar was compiled as a vector, and atc may pad a shape with ones.
                 fixed = tuple(size for size in declared or () if isinstance(size, int))
                 is_padded = declared == fixed != shape and long_axes(fixed) == long_axes(shape)
                 tensors.append(RawTensor(output, sample, path, reshaped_to=fixed if is_padded else None))

@@ -1,10 +1,11 @@
 """Converts a model for an Ascend chip, and drives its three executions."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import PurePosixPath
 
 from goldrun.schemas.config.apps import OnnxAppConfig
@@ -15,13 +16,14 @@ from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor, Shape
-from goldrun.tasks.build.ascend.ais_bench import ACL_FILE, AisBench
+from goldrun.tasks.build.ascend.ais_bench import ACL_FILE, DUMP_FOLDER, AisBench
 from goldrun.tasks.build.ascend.application import Application
 from goldrun.tasks.build.ascend.atc import Compiled, compile_model, declared_precision
 from goldrun.tasks.build.ascend.msprof import exported_profile, under_profiler
 from goldrun.tasks.build.ascend.toolkit import advising, missing, with_toolkit
 from goldrun.tasks.build.onnx.app import OnnxApp
 from goldrun.tasks.convert.ascend.folders import leaf_folders
+from goldrun.tasks.convert.ascend.graph import Port
 from goldrun.tasks.convert.ascend.pairing import Form, pair_dumps, sources_of
 from goldrun.tasks.convert.manifest import TensorFolder
 from goldrun.tasks.deploy.wrapped import WrappedSite
@@ -31,8 +33,33 @@ from goldrun.tasks.profile.ascend.inference import read_inference
 from goldrun.tasks.profile.work.graph import cached_workload
 from goldrun.tasks.profile.work.operations import UnknownWork
 
-_DUMPS = "npu-dumps"
 _PROFILER_WARMUP = 2
+#: A trial dumps this many tensors, since some operators run no task and leave no dump.
+_TRIAL_TENSORS = 10
+_HF32_NOTE = "The chip computed some operators in HF32, which is about as precise as fp16, and is gated as fp16."
+
+#: For each of the model's tensors, the device's that equal it.
+Sources = Mapping[str, list[Port]]
+
+
+def _layers(sources: Sources) -> list[str]:
+    return list(dict.fromkeys(name for ports in sources.values() for name, _ in ports))
+
+
+def _split_to_fit(sources: Sources, room_bytes: float) -> list[Sources]:
+    """Groups the tensors so that each group's layers fit as JSON. A tensor that does not fit alone is left out."""
+    groups: list[dict[str, list[Port]]] = []
+    free_bytes = 0.0
+    for name, ports in sources.items():
+        needed_bytes = len(json.dumps(_layers({name: ports})))
+        if needed_bytes > room_bytes:
+            continue
+        if needed_bytes > free_bytes:
+            groups.append({})
+            free_bytes = room_bytes
+        groups[-1][name] = ports
+        free_bytes -= needed_bytes
+    return list(groups)
 
 
 class AscendApp:
@@ -78,16 +105,27 @@ class AscendApp:
             model_digest=model.digest,
             inputs_folder=staged,
         )
-        return build.computed_in(Compiled.read(entry.folder).narrowest) if precision == "fp32" else build
+        if precision != "fp32":
+            return build
+        compiled = Compiled.read(entry.folder)
+        if compiled.uses_hf32 and not compiled.narrowest:
+            return replace(build, gated_as="fp16", notes=(_HF32_NOTE,))
+        return build.computed_in(compiled.narrowest)
 
-    def _with_acl(self, site: Site, dump_list: dict[str, object] | None = None) -> Site:
-        """Only an execution that has a `dump_list` dumps."""
+    def _acl_json(self, folder: PurePosixPath, selection: Mapping[str, list[str]] | None) -> bytes:
+        settings = self._program.acl_settings()
+        if selection is not None:
+            listed = [{"model_name": self._app.om_name, **selection}]
+            settings["dump"] = {"dump_path": str(folder / DUMP_FOLDER), "dump_mode": "output", "dump_list": listed}
+        return json.dumps(settings).encode()
 
-        def settings(folder: PurePosixPath) -> bytes:
-            dump = {"dump_path": str(folder / _DUMPS), "dump_mode": "output", "dump_list": [dump_list]}
-            return json.dumps(self._program.acl_settings() | ({"dump": dump} if dump_list else {})).encode()
-
-        return WrappedSite(site, lambda _: (), {ACL_FILE: settings, f"{_DUMPS}/.keep": b""})
+    def _with_acl(self, site: Site, selection: Mapping[str, list[str]] | None = None) -> Site:
+        """Without a `selection`, the executions dump nothing. With an empty one, they dump every layer."""
+        return WrappedSite(
+            site,
+            lambda _: (),
+            {ACL_FILE: lambda folder: self._acl_json(folder, selection), f"{DUMP_FOLDER}/.keep": b""},
+        )
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
         with advising():
@@ -125,21 +163,47 @@ class AscendApp:
         sources, outputs = sources_of(compiled.graph, compiled.nodes), {spec.name for spec in model.outputs}
         wanted = [name for name in (model.tensors if batch.tensors is None else batch.tensors) if name not in outputs]
         chosen = {name: sources[name] for name in wanted if name in sources}
-        dump_list: dict[str, object] = {"model_name": self._app.om_name}
-        if len(chosen) < len(sources.keys() - outputs):
-            dump_list["layer"] = list(dict.fromkeys(name for ports in chosen.values() for name, _ in ports))
+        is_whole = len(chosen) == len(sources.keys() - outputs)
+        dumps = self._dump(site, build, inputs, batch.samples, chosen, is_whole=is_whole)
+        fused = {name: "atc fused it away" for name in wanted if name not in chosen}
+        return replace(dumps, skipped=fused | dumps.skipped)
+
+    def try_dumping(self, site: Site, build: Build, inputs: InputSet) -> bool:
+        """Dumps and reads a few operators, even those of outputs. Returns False if the model has none to dump."""
+        compiled = Compiled.read(build.folder)
+        first = dict(islice(sources_of(compiled.graph, compiled.nodes).items(), _TRIAL_TENSORS))
+        self._dump(site, build, inputs, (0,), first, is_whole=False)
+        return bool(first)
+
+    def _dump(
+        self, site: Site, build: Build, inputs: InputSet, samples: tuple[int, ...], chosen: Sources, *, is_whole: bool
+    ) -> RawDumps:
+        """Each sample takes one execution, or several if one acl.json cannot list the chosen layers."""
+        # An execution's folder lies beside the build's, and has a shorter name than this.
+        frame = self._acl_json(site.build_folder.with_name("x" * 64), {"layer": []})
+        groups = [chosen] if is_whole else _split_to_fit(chosen, self._program.acl_limit_bytes - len(frame))
+        graph = Compiled.read(build.folder).graph
+        listed = {name for group in groups for name in group}
+        too_long = "its operator's name is too long for ais_bench's acl.json"
+        skipped = {name: too_long for name in chosen if name not in listed}
         tensors: list[RawTensor] = []
-        skipped = {name: "atc fused it away" for name in wanted if name not in chosen}
-        dumping = self._with_acl(with_toolkit(site, self._app), dump_list if chosen else None)
-        for sample in batch.samples:
-            with advising():
-                folder, results = self._program.dump(dumping, build, inputs, sample)
-            tensors += results.tensors
-            if chosen:
-                if not (leaves := leaf_folders(folder / _DUMPS)):
-                    raise missing(f"The app, whose acl.json asked for {self._app.om_name}.om, dumped nothing", folder)
-                with host_work():
-                    # An application that warms up leaves a folder for each inference.
-                    paired = pair_dumps(leaves[-1], sample, compiled.graph, chosen, self._forms(inputs))
-                tensors, skipped = tensors + list(paired.tensors), skipped | paired.skipped
+        for sample in samples:
+            has_dumped = False
+            for group in groups or [{}]:
+                selection = {} if is_whole else {"layer": _layers(group)}
+                dumping = self._with_acl(with_toolkit(site, self._app), selection if group else None)
+                with advising():
+                    folder, outputs = self._program.dump(dumping, build, inputs, sample)
+                if group:
+                    leaves = leaf_folders(folder / DUMP_FOLDER)
+                    has_dumped = has_dumped or bool(leaves)
+                    with host_work():
+                        # An application that warms up leaves a folder for each inference.
+                        leaf = leaves[-1] if leaves else folder / DUMP_FOLDER
+                        paired = pair_dumps(leaf, sample, graph, group, self._forms(inputs))
+                    tensors += paired.tensors
+                    skipped |= paired.skipped
+            if listed and not has_dumped:
+                raise missing(f"The app, whose acl.json asked for {self._app.om_name}.om, dumped nothing", folder)
+            tensors += outputs.tensors
         return RawDumps(tuple(tensors), skipped)

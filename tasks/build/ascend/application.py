@@ -1,6 +1,7 @@
 """Runs a converted model with the user's AscendCL application, which is a native app in Huawei's layout."""
 
 import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -28,6 +29,8 @@ exec "$@"
 
 
 class Application:
+    acl_limit_bytes = math.inf
+
     def __init__(self, config: Config, model: ModelFacts, npu: int, cache: Cache) -> None:
         app = config.app
         assert isinstance(app, AscendAppConfig)

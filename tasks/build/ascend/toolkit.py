@@ -44,6 +44,8 @@ def _advice(output: str) -> str:
         return "\nInstall Huawei's aclruntime and ais_bench wheels into the device's `python`."
     if "path contains illegal char" in output:
         return "\nChoose a workdir or, on a local device, a --store whose whole path has only those characters."
+    if "ndata.shape:() " in output:
+        return "\nais_bench cannot save a scalar. Declare that output's empty shape in the model, so goldrun sees it."
     if "msprof: not found" in output or "msprof: command not found" in output:
         return "\nName the toolkit's set_env.sh in app.device_set_env, or set profile.operator_runs to 0."
     return ""

@@ -14,6 +14,8 @@ from goldrun.schemas.errors import InputError
 from goldrun.schemas.tensors import RawTensor, Shape
 
 MAX_GRAPH_BYTES = 1 << 30
+#: The compiler's number for the mode `enable_hi_float_32_execution`.
+_HF32_MODE = 0x40
 
 #: An operator's name, and the index of one of its outputs.
 Port = tuple[str, int]
@@ -46,6 +48,8 @@ class GraphOperator:
     #: One of several that together stand for the fused operators.
     is_part: bool
     l1_group: str | None
+    #: It rounds float32 operands to HF32, which its tensors' types do not show.
+    uses_hf32: bool = False
 
     @property
     def originals(self) -> tuple[str, ...]:
@@ -163,6 +167,7 @@ def _operator(node: dict[str, Any]) -> GraphOperator:
         fused=None if fused is None else tuple(filter(_text, fused.get("list", {}).get("s", ()))),
         is_part=bool(attributes.get("_datadump_is_multiop", {}).get("b")),
         l1_group=_text(attributes.get("_L1_fusion_sub_graph_no", {}).get("s", "")) or None,
+        uses_hf32=int(attributes.get("_op_impl_mode_enum", {}).get("i", 0)) == _HF32_MODE,
     )
 
 

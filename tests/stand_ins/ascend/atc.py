@@ -14,12 +14,15 @@ from tests.stand_ins.ascend import chip, fail, mode, options
 FLAGS = {
     "model", "framework", "output", "soc_version", "input_shape", "input_format", "output_type", "precision_mode",
     "precision_mode_v2", "op_select_implmode", "fusion_switch_file", "buffer_optimize", "insert_op_conf", "log", "mode",
-    "om", "json",
+    "om", "json", "allow_hf32", "external_weight",
 }  # fmt: skip
 MODES = {
     "precision_mode": {"force_fp16", "force_fp32", "allow_mix_precision", "must_keep_origin_dtype"},
     "precision_mode_v2": {"fp16", "origin", "mixed_float16"},
 }
+HF32_CHIPS = r"Ascend910(B[1-4]|B2C|B4-1|_93\d\d)"
+#: The operators that compute in HF32 on those chips, for each value of --allow_hf32.
+HF32_KINDS = {"": ["Conv"], "true": ["Conv", "Gemm", "MatMul"], "false": []}
 TYPES = {"Conv": "Conv2D", "Gemm": "MatMulV2", "MatMul": "MatMulV2", "GlobalAveragePool": "ReduceMeanD"}
 
 
@@ -78,11 +81,16 @@ def convert(flags):
             refuse("E10007", f"[--{name}] is required.")
     if flags["framework"] != "5" or flags["output"].endswith(".om"):
         refuse("E10001", "--framework must be 5, and --output has no suffix.")
-    if not re.fullmatch(r"Ascend(310|310P[13]|310B[14]|910B[1-4])", flags["soc_version"]):
+    if not re.fullmatch(rf"Ascend(310|310P[13]|310B[14]|910[AB])|{HF32_CHIPS}", flags["soc_version"]):
         refuse("E10001", f"Value [{flags['soc_version']}] for parameter [--soc_version] is invalid.")
     chosen = [(name, flags[name]) for name in MODES if name in flags] or [("precision_mode", "force_fp16")]
     if len(chosen) > 1 or chosen[0][1] not in MODES[chosen[0][0]]:
         refuse("E10001", f"Value {chosen} is invalid.")
+    has_hf32, allow_hf32 = re.fullmatch(HF32_CHIPS, flags["soc_version"]), flags.get("allow_hf32", "")
+    if allow_hf32 not in HF32_KINDS:
+        refuse("E10005", f"Value [{allow_hf32}] for parameter [--allow_hf32] must be true or false.")
+    if allow_hf32 and not has_hf32:
+        fail("[ERROR] atc: unrecognized option '--allow_hf32'")  # The toolkit may be older than HF32.
     switches = (
         json.loads(Path(flags["fusion_switch_file"]).read_text())["Switch"] if "fusion_switch_file" in flags else {}
     )
@@ -99,14 +107,20 @@ def convert(flags):
     model = {
         "name": Path(flags["output"]).name,
         "dtype": "float32" if is_wide else "float16",
+        "hf32": HF32_KINDS["" if mode("hf32-reserved") else allow_hf32] if has_hf32 else [],
         "inputs": input_shapes(graph, flags.get("input_shape", ""), weights),
         "operators": fuse(graph, weights, passes),
-        "outputs": [value.name for value in graph.output],
+        "outputs": [value.name for value in graph.output][:: -1 if mode("reordered") else 1],
     }
     used = {name for op in model["operators"] for name in op["inputs"]} & weights.keys()
     model["weights"] = {name: weights[name].astype(model["dtype"]) for name in used}
     values, _ = chip.infer(model, [np.zeros(shape, np.float32) for shape in model["inputs"].values()])
     model["shapes"] = {name: value.shape for name, value in values.items()}
+    if flags.get("external_weight") == "1":
+        (folder := Path(flags["output"]).with_name("weight")).mkdir()
+        model["weight_files"] = {name: f"weight_{index}" for index, name in enumerate(used)}
+        for name, file in model["weight_files"].items():
+            (folder / file).write_bytes(pickle.dumps(model["weights"].pop(name)))
     if not mode("no-om"):
         Path(f"{flags['output']}.om").write_bytes(pickle.dumps(model))
 
@@ -126,13 +140,16 @@ def describe(model, path):
         inputs, is_fused = [makers[name] for name in op["inputs"] if name in makers], len(op["originals"]) > 1
         makers[op["output"]] = inputs[0] if op["kind"] == "Flatten" else op["name"]
         fusion = {"fused": op["originals"], "origin": op["originals"][-1]} if is_fused else {}
+        if op["kind"] in model["hf32"]:
+            fusion["_op_impl_mode_enum"] = {"i": 64}
         if op["kind"] != "Flatten":
             kind = TYPES.get(op["kind"], op["kind"])
             nodes.append(node(op["name"], kind, inputs, dtype=dtype, **fusion, **form(op["output"])))
     casts = [f"trans_Cast_{index}" for index in range(len(model["outputs"]))]
     for cast, name in zip(casts, model["outputs"], strict=True):
         nodes.append(node(cast, "Cast", [makers[name]], fused=[], dtype="DT_FLOAT", **form(name)))
-    write_graph(path, [*nodes, node("Node_Output", "NetOutput", casts)], model["name"])
+    listed = [f"{makers[name]}:0:{name}" for name in model["outputs"]]
+    write_graph(path, [*nodes, node("Node_Output", "NetOutput", casts)], model["name"], listed)
 
 
 def main():

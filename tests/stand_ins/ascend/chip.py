@@ -23,6 +23,11 @@ def conv(x, w, b=None, **geometry):
     return y if b is None else y + b[:, None, None]
 
 
+def in_hf32(x):
+    """HF32 has 11 of float32's 23 bits of fraction."""
+    return ((x.view(np.uint32) + 0x800) & 0xFFFFF000).view(np.float32)
+
+
 def normalise(x, *statistics, epsilon=1e-5):
     scale, shift, mean, variance = (each[:, None, None] for each in statistics)
     return (x - mean) / np.sqrt(variance + epsilon) * scale + shift
@@ -37,6 +42,8 @@ KERNELS = {
     "Gemm": lambda a, b, c=0, transB=0: a @ (b.T if transB else b) + c,
     "MatMul": np.matmul,
     "Add": np.add,
+    "ReduceSum": lambda x, keepdims=1: x.sum(keepdims=bool(keepdims)),
+    "Reshape": lambda x, shape: x.reshape(shape.astype(int)),
     "Relu": lambda x: np.maximum(x, 0),
 }
 
@@ -44,7 +51,12 @@ KERNELS = {
 def load(path):
     if not Path(path).is_file():
         fail(f"[ERROR] load model from file failed, model file is {path}")
-    return pickle.loads(Path(path).read_bytes())
+    model = pickle.loads(Path(path).read_bytes())
+    for name, file in model.get("weight_files", {}).items():
+        if not (stored := Path(path).parent / "weight" / file).is_file():
+            fail(f"[ERROR] load model from file failed, {stored} does not exist")
+        model["weights"][name] = pickle.loads(stored.read_bytes())
+    return model
 
 
 def infer(model, inputs):
@@ -55,11 +67,14 @@ def infer(model, inputs):
     def task(name, kind, output, compute):
         start = time.time_ns()
         values[output] = compute().astype(model["dtype"])
-        tasks.extend([(name, kind, start, time.time_ns() - start, output)] * (kind != "Flatten"))
+        tasks.extend([(name, kind, start, time.time_ns() - start, output)] * (kind not in ("Flatten", "Reshape")))
 
     def run(op):
         operands = (values[name] if name in values else model["weights"][name] for name in op["inputs"])
-        y = KERNELS[op["kind"]](*(each.astype(np.float32) for each in operands), **op["attributes"])
+        operands = [each.astype(np.float32) for each in operands]
+        if op["kind"] in model["hf32"]:
+            operands[:2] = map(in_hf32, operands[:2])
+        y = KERNELS[op["kind"]](*operands, **op["attributes"])
         y = y * float(factor) if faulty in op["originals"] else y
         return np.maximum(y, 0) if op["relu"] else y
 
@@ -88,7 +103,7 @@ def execute(model, inputs, acl_file, device, index):
         leaf = Path(settings["dump_path"], "20240610120000", str(device), model["name"], "1", str(index))
         for number, (name, kind, _, _, output) in enumerate(tasks):
             layout = {4: "NC1HWC0", 2: "FRACTAL_NZ"}.get(values[output].ndim, "ND")
-            if name in entry.get("layer", [name]):
+            if name in entry.get("layer", [name]) and not mode("no-dumps"):
                 write_dump(leaf, name, [tensor(values[output], layout, padding=7)], op_type=kind, task=number)
     if "PROFILING_DIR" in os.environ and not mode("empty-profile"):
         with Path(os.environ["PROFILING_DIR"], "ts_track.data.0.slice_0").open("a") as raw:

@@ -1,3 +1,6 @@
+"""STAND_IN_CHIPS holds rows to print in place of the table."""
+
+import os
 import sys
 
 from tests.stand_ins.ascend import fail, mode
@@ -24,4 +27,4 @@ TABLE = """+--------------------------------------------------------------------
 def main():
     if sys.argv[1:] != ["info"]:
         fail("This command is not supported.")
-    print(TABLE.format("Alarm" if mode("alarm") else "OK"))
+    print(os.environ.get("STAND_IN_CHIPS") or TABLE.format("Alarm" if mode("alarm") else "OK"))

@@ -17,8 +17,9 @@ from goldrun.tasks.convert.ascend.pairing import Form, pair_dumps, sources_of
 from goldrun.tasks.convert.dumps import convert_dumps
 from goldrun.tasks.convert.npy import load
 from goldrun.tasks.deploy.devices import open_site
-from goldrun.tasks.doctor.ascend import Chip, read_chips
+from goldrun.tasks.doctor.ascend import Chip, examine_ascend, read_chips
 from goldrun.tasks.doctor.examine import examine
+from goldrun.tasks.doctor.trials import Trial
 from goldrun.tasks.inputs.prepare import prepare_inputs
 from tests import ascend
 from tests.boards import free_port
@@ -120,12 +121,71 @@ def test_an_application_dumps_what_is_asked_and_its_own_settings_never_slow_the_
     assert len(list(tmp_path.glob("dump-*/results/npu-dumps/*/0/model/1/0/*"))) == 1
 
 
-def test_ais_bench_accepts_the_files_under_a_groups_umask(project, tmp_path, keys):
-    before = os.umask(0o002)
+@pytest.mark.parametrize("umask", [0o002, 0o022])
+def test_ais_bench_accepts_the_files_and_the_dump_folder_under_a_usual_umask(project, tmp_path, keys, umask):
+    before = os.umask(umask)
     try:
         assert execute(project, tmp_path, keys({"kind": "local"}), "dump", Batch((0,), ("d",))).tensors
     finally:
         os.umask(before)
+
+
+def test_layers_beyond_ais_benchs_8_kb_are_dumped_in_further_executions(project, tmp_path, keys):
+    # The first Reshape runs no task and needs an execution to itself. The last Add's name fits into none.
+    names = {n: f"/model/layers.{n:03}/self_attention/projection/Add" for n in range(2, 200)}
+    names |= {200: "n" * 9000, 201: "last"}
+    nodes = "\n".join(f'["{name}"] t{n} = Add(t{n - 1}, x)' for n, name in names.items())
+    first = f'["{"r" * 7900}"] t1 = Reshape(x, shape)'
+    project.model(f"g (float[N, 3, 8, 8] x) => (float[N, 3, 8, 8] t201) {{ {first} {nodes} }}", {"shape": X.shape[1:]})
+    batch = Batch((1,), tuple(f"t{n}" for n in range(1, 201) if n != 100))
+    raw = execute(project, tmp_path, keys({"kind": "local"}, precision_mode="origin"), "dump", batch)
+    assert [each.name for each in raw.tensors].count("t201") == 1
+    dumps = convert_dumps(raw, tmp_path / "dumps")
+    assert dumps.skipped == {
+        "t1": "the device did not dump it",
+        "t200": "its operator's name is too long for ais_bench's acl.json",
+    }
+    assert all(is_close(load(dumps.open(f"t{n}", 1)), n * X[1]) for n in range(2, 202) if n not in (100, 200))
+    assert len(list(tmp_path.glob("dump-*/results/npu-dumps/*/0/model/1/0/*"))) == 197
+    assert len(list(tmp_path.glob("dump-*"))) == 3
+
+
+@pytest.mark.parametrize("program", [{}, APPLICATION], ids=["ais_bench", "application"])
+def test_external_weights_travel_with_the_model(project, tmp_path, keys, program):
+    _, outputs = execute(project, tmp_path, keys({"kind": "local"}, atc_flags="--external_weight=1", **program), "time")
+    assert is_close(load(convert_dumps(outputs, tmp_path / "out").open("logits", 0)), expected("logits", 0))
+
+
+def test_ais_bench_runs_a_model_with_a_scalar_input_and_output(project, tmp_path, keys, monkeypatch):
+    monkeypatch.setenv("STAND_IN_MODE", "reordered")
+    body = "{ y = Add(x, shift) total = ReduceSum<keepdims = 0>(y) twice = Add(total, total) }"
+    project.model(f"g (float shift, float[N, 3, 8, 8] x) => (float total, float[N, 3, 8, 8] y, float twice) {body}")
+    config = keys({"kind": "local"})
+    config["inputs"]["shift"] = {"value": 2}
+    outputs = convert_dumps(execute(project, tmp_path, config, "time")[1], tmp_path / "out")
+    goldens = {"y": X[0] + 2, "total": np.sum(X[0] + 2), "twice": 2 * np.sum(X[0] + 2)}
+    assert [name for name, golden in goldens.items() if not is_close(load(outputs.open(name, 0)), golden)] == []
+
+
+def test_a_scalar_output_of_undeclared_shape_gets_advice(project, tmp_path, keys):
+    project.model("g (float[N, 3, 8, 8] x) => (float[] total) { total = ReduceSum<keepdims = 0>(x) }")
+    with pytest.raises(goldrun.DeviceError, match=r"ais_bench cannot save a scalar\. Declare"):
+        execute(project, tmp_path, keys({"kind": "local"}), "time")
+
+
+@pytest.mark.parametrize("soc_version", ["910B3", "Ascend910B4-1", "Ascend910_9391", "Ascend910B", "310P3"])
+def test_fp32_is_computed_in_fp32_on_chips_whose_default_is_hf32(project, tmp_path, keys, soc_version):
+    config = keys({"kind": "local"}, soc_version=soc_version, precision_mode="origin")
+    assert built(project, config)[1].gate_precision == "fp32"
+    dumps = convert_dumps(execute(project, tmp_path, config, "dump", Batch((0,), ("d",))), tmp_path / "dumps")
+    assert np.linalg.norm(load(dumps.open("d", 0)) - expected("d", 0)) < 1e-6 * np.linalg.norm(expected("d", 0))
+
+
+@pytest.mark.parametrize(("flags", "mode"), [(["--allow_hf32=true"], ""), ([], "hf32-reserved")])
+def test_hf32_that_was_asked_for_or_that_atc_kept_is_gated_as_fp16(project, keys, monkeypatch, flags, mode):
+    monkeypatch.setenv("STAND_IN_MODE", mode)
+    _, build, _ = built(project, keys(soc_version="910B3", precision_mode="force_fp32", atc_flags=flags))
+    assert (build.precision, build.gate_precision, "HF32" in build.notes[0]) == ("fp32", "fp16", True)
 
 
 def test_another_toolkit_builds_the_application_again(project, keys, toolkit):
@@ -205,11 +265,59 @@ def test_doctor_converts_and_profiles_and_names_what_is_wrong(project, keys, too
     found = findings(ada[0])
     assert [subject for subject, (status, _) in found.items() if status == "failed"] == []
     assert found["ascend app"][1].startswith("ran and profiled a tiny model")
+    assert found["ascend app"][1].endswith("and read its dumps")
     assert found["Ascend chip"][1] == "310P3, health OK, driver 24.1.rc2"
     bare = str(toolkit / "without_library.sh")
     found = findings({"kind": "local", "npu": 1}, env={"STAND_IN_MODE": "alarm"}, device_set_env=bare)
     assert f"echo {toolkit}/lib64 >> /etc/ld.so.conf\n  ldconfig" in found["libascendcl.so"][1]
-    assert (found["Ascend chip"][0], "is Alarm" in found["Ascend chip"][1]) == ("failed", True)
+    assert (found["Ascend chip"][0], "is Alarm" in found["Ascend chip"][1]) == ("passed", True)
+    assert "`npu-smi info -t health -i 4 -c 1`" in found["Ascend chip"][1]
+
+
+@pytest.mark.parametrize("program", [{}, APPLICATION], ids=["ais_bench", "application"])
+def test_doctor_notices_that_nothing_is_dumped_unless_the_config_takes_no_dumps(project, tmp_path, keys, program):
+    def tried(dump_samples):
+        profile = {"operator_runs": 0, "dump_samples": dump_samples}
+        case = project.context(**keys({"kind": "local"}, {"STAND_IN_MODE": "no-dumps"}, profile, **program)).case
+        (trial := Trial(case, project.store, tmp_path)).build()
+        with open_site(case, tmp_path, tmp_path / "logs") as site:
+            return trial.run(site)
+
+    assert "dumps" not in tried(0)
+    with pytest.raises(goldrun.DeviceError, match="dumped nothing"):
+        tried(1)
+
+
+def chip_rows(first, second, health="OK"):
+    return f"| {first} | {health} | 170.2  41  0 / 0 |\n| {second} | 0000:9D:00.0 | 0  0 / 0  3422 / 65536 |\n"
+
+
+A3 = chip_rows("0  Ascend910", "0  0") + chip_rows("0  Ascend910", "1  1")
+CONTAINER = chip_rows("1  910B4", "0", "Critical") + chip_rows("6  910B4", "0")
+
+
+@pytest.mark.parametrize(
+    ("rows", "soc_version", "npu", "status", "detail"),
+    [
+        (A3, "Ascend910_9391", 1, "passed", "Ascend910, health OK"),
+        (A3, "Ascend910B4", 1, "failed", "Set Ascend910_ and the NPU Name from `npu-smi info -t board -i 0 -c 1`"),
+        (A3, "Ascend910", 0, "failed", "Set Ascend910_ and"),
+        (chip_rows("0 | Ascend950PR", " | "), "Ascend950PR_9599", 0, "passed", "Ascend950PR, health OK"),
+        (chip_rows("0  310B4", "0  0", "Alarm"), "Ascend310B4", 0, "passed", "The health of chip 0 is Alarm"),
+        (chip_rows("0  310B4", "0  0", "Alarm"), "Ascend310P3", 0, "failed", "Set Ascend310B4."),
+        (CONTAINER, "Ascend910B4-1", 1, "passed", "910B4, health OK"),
+        (CONTAINER, "Ascend910B4", 0, "failed", "is Critical. `npu-smi info -t health -i 1 -c 0`"),
+        (CONTAINER, "Ascend910B4", 6, "passed", "set `npu` to 1"),
+        (CONTAINER, "Ascend910B4", 2, "failed", "Set the device's `npu` to one of: 0, 1."),
+    ],
+    ids=lambda value: "rows" if "|" in str(value) else None,
+)
+def test_doctor_reads_each_familys_table(project, tmp_path, keys, rows, soc_version, npu, status, detail):
+    device = {"kind": "local", "npu": npu}
+    case = project.context(**keys(device, {"STAND_IN_CHIPS": rows}, soc_version=soc_version)).case
+    with open_site(case, tmp_path, tmp_path / "logs") as site:
+        _, chip = examine_ascend(site, case)
+    assert (chip.status, detail in chip.detail) == (status, True), chip.detail
 
 
 def test_a_910s_table_has_one_number_in_its_second_row():
