@@ -24,6 +24,10 @@ from goldrun.schemas.dtypes import DTYPE_SPELLINGS, PRECISION_SPELLINGS, DTypeNa
 from goldrun.schemas.errors import suggest
 
 HUB_PREFIX = "hf://"
+#: Only the hub's own refs keep their slashes in a revision. Any other has them as %2F.
+HUB_ADDRESS = re.compile(
+    r"hf://(?P<repository>[^/]+/[^/@]+)(@(?P<revision>(?>refs/(pr/\d+|convert/[\w.-]+)|[^/]*)))?/(?P<path>[^/]+(/[^/]+)*)"
+)
 
 
 def mistake(message: str, *key: str | int) -> PydanticCustomError:
@@ -95,8 +99,7 @@ def _absolute(path: Path, info: ValidationInfo) -> Path:
 def _locate(source: str, info: ValidationInfo) -> str:
     if not source.startswith(HUB_PREFIX):
         return str(_absolute(Path(source), info))
-    parts = source.removeprefix(HUB_PREFIX).split("/")
-    if len(parts) < 3 or not all(parts):
+    if not HUB_ADDRESS.fullmatch(source):
         raise mistake(f"{source!r} does not name a file. Write hf://owner/repo/path/to/file.")
     return source
 

@@ -5,9 +5,10 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from goldrun.schemas.config.document import Key
-from goldrun.schemas.config.fields import HUB_PREFIX, Export
+from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, Export
 from goldrun.schemas.errors import BuildError, ConfigError, suggest
 from goldrun.tasks.host.cache import Cache
 from goldrun.tasks.host.hashing import path_digest
@@ -29,10 +30,11 @@ def _download(address: str, key: Key) -> Path:
         from huggingface_hub import errors, hf_hub_download
     except ImportError as error:
         raise ConfigError("hf:// needs huggingface_hub. Install goldrun's `hub` extra.", key=key) from error
-    owner, repository, path = address.removeprefix(HUB_PREFIX).split("/", 2)
-    repository, _, revision = repository.partition("@")
+    if not (parts := HUB_ADDRESS.fullmatch(address)):
+        raise ConfigError(f"{address!r} does not name a file. Write hf://owner/repo/path/to/file.", key=key)
+    revision = unquote(parts["revision"] or "") or None
     try:
-        return Path(hf_hub_download(f"{owner}/{repository}", path, revision=revision or None))
+        return Path(hf_hub_download(parts["repository"], parts["path"], revision=revision))
     except errors.LocalEntryNotFoundError as error:
         raise BuildError(f"{address} is not cached and could not be fetched: {error.__cause__ or error}") from error
     except (

@@ -32,3 +32,20 @@ def test_an_export_reruns_only_when_its_script_or_dependencies_change(project):
 def test_a_failed_export_says_what_happened(project, script, expected):
     with pytest.raises(BuildError, match=expected):
         export(project, ["sh", "-c", script, "{output}"])
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["/a.onnx", "@v1/onnx/a.onnx", "@refs/pr/12/onnx/a.onnx", "@refs/convert/onnx/a.onnx", "@my%2Fbranch/a.onnx"],
+)
+def test_a_hub_address_is_read_as_the_hubs_own_client_reads_it(project, monkeypatch, rest):
+    hub, asked = pytest.importorskip("huggingface_hub"), []
+    monkeypatch.setattr(hub, "hf_hub_download", lambda *names, revision: asked.append((*names, revision)) or "a.onnx")
+    fetch(address := f"hf://owner/repo{rest}", (), project.store.cache, export_name="")
+    theirs = hub.utils.parse_hf_uri(address)
+    assert asked == [(theirs.id, theirs.path_in_repo, theirs.revision)]
+
+
+@pytest.mark.parametrize("address", ["hf://owner/repo@refs/pr/12", "hf://owner/repo@v1", "hf://owner/repo/onnx/"])
+def test_a_hub_address_without_a_file_is_a_mistake_in_the_config(project, address):
+    assert "does not name a file" in project.mistake(app={"model": address})
