@@ -65,3 +65,12 @@ def test_the_commands_and_programs_run(served, monkeypatch):
     for _, text in blocks("python"):
         exec(text, {})
     assert all(duckdb.sql(text).columns for _, text in blocks("sql"))
+
+
+def test_the_github_workflow_keeps_the_store_after_a_failed_gate_and_shares_it_with_pull_requests():
+    (workflow,) = [yaml.safe_load(text) for _, text in blocks("yaml") if "runs-on" in text]
+    steps = {step.get("uses", "").partition("@")[0]: step for step in workflow["jobs"]["model"]["steps"]}
+    save, restore = steps["actions/cache/save"], steps["actions/cache/restore"]
+    assert (save["if"], save["with"]["path"]) == ("always()", restore["with"]["path"])
+    assert save["with"]["key"].startswith(restore["with"]["restore-keys"])
+    assert "push" in workflow[True]  # YAML 1.1 reads `on` as true.
