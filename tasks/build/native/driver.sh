@@ -17,9 +17,9 @@ failed() {
     exit "$1"
 }
 
-# Nanoseconds where `date` has them, and otherwise hundredths of a second.
+# Nanoseconds where `date` has them, and otherwise hundredths of a second. A system with neither gives nothing.
 case $(date +%s%N) in
-*[!0-9]* | ?????????? | "") now() { read -r up rest </proc/uptime && echo "coarse $up"; } ;;
+*[!0-9]* | ?????????? | "") now() { [ -r /proc/uptime ] && read -r up rest </proc/uptime && echo "coarse $up"; } ;;
 *) now() { date '+fine %s%N'; } ;;
 esac
 

@@ -62,7 +62,8 @@ def bandwidth(threads: int) -> float:
 def main() -> None:
     request, peaks = json.loads(Path("request.json").read_bytes()), {}
     if request["bandwidth"]:
-        peaks["bytes_per_s"] = bandwidth(request["threads"] or len(os.sched_getaffinity(0)))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        peaks["bytes_per_s"] = bandwidth(request["threads"] or cores or 1)
     if request["models"]:
         peaks["flops_per_s"] = max(runtime_rate(request["engine"], model) for model in request["models"])
     elif request["numpy"]:
