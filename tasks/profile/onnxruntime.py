@@ -23,18 +23,36 @@ _PS_PER_US = 1e6
 _CPU = "CPUExecutionProvider"
 _BYTES = {"float": 4, "float16": 2, "bfloat16": 2, "int8": 1, "uint8": 1}
 _PACKED = "The trace leaves out the weights that the runtime packed. A run of the model estimates from them too."
+#: The nodes that the runtime adds between providers.
+_COPIES = ("MemcpyFromHost", "MemcpyToHost")
+#: A node of these providers only queues work for a device, so its own event times the launch.
+_QUEUEING = {
+    f"{name}ExecutionProvider"
+    for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu", "CANN")
+}
+_LAUNCHES_ONLY = (
+    "Operators are not timed, because this runtime records only how long each takes to launch. "
+    "For CUDA and TensorRT, use one that was built with --enable_cuda_profiling."
+)
 
 
 def _fallback(kernels: Sequence[Event], provider: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The nodes that ran on the CPU in place of `provider`, and a note on them."""
-    nodes = {event["name"].removesuffix(_KERNEL): event["args"].get("provider") for event in kernels}
-    on_cpu = tuple(name for name, used in nodes.items() if used == _CPU != provider)
-    if not on_cpu:
+    """Returns the nodes that ran on the CPU in place of `provider`, and notes on all that it left to others."""
+    if provider == _CPU:
         return (), ()
-    if len(on_cpu) == len(nodes):
-        raise DeviceError(f"{provider} took none of the model's nodes, so all ran on the CPU. Change app.provider.")
-    listed = ", ".join(on_cpu[:5]) + (", ..." if len(on_cpu) > 5 else "")
-    return on_cpu, (f"{len(on_cpu)} of {len(nodes)} nodes fell back from {provider} to the CPU: {listed}.",)
+    nodes = {_identity(e)[0]: e["args"].get("provider", provider) for e in kernels if _identity(e)[1] not in _COPIES}
+    left: dict[str, list[str]] = {}
+    for name, used in nodes.items():
+        if used != provider:
+            left.setdefault("the CPU" if used == _CPU else used, []).append(name)
+    if left and provider not in nodes.values():
+        others = " and ".join(left)
+        raise DeviceError(f"{provider} took none of the model's nodes, so all ran on {others}. Change app.provider.")
+    notes = []
+    for other, names in left.items():
+        listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+        notes.append(f"{len(names)} of {len(nodes)} nodes fell back from {provider} to {other}: {listed}.")
+    return tuple(left.get("the CPU", ())), tuple(notes)
 
 
 def _tensors(event: Event, side: str) -> list[tuple[str, list[int]]]:
@@ -74,6 +92,36 @@ def _outermost(kernels: Sequence[Event], since_us: float) -> list[Event]:
     return [event for event in kept if event["ts"] >= since_us]
 
 
+def _with_device_times(kernels: list[Event], events: Sequence[Event]) -> list[Event] | None:
+    """Gives each node that queues work the time of its device kernels. Returns None if the trace has none."""
+    if not any(event["args"].get("provider") in _QUEUEING for event in kernels):
+        return kernels
+    nodes = sorted(kernels, key=lambda event: event["ts"])
+    launched: dict[int, list[Event]] = {}
+    parent: Event | None = None
+    for event in events:
+        # Device kernels follow their node and repeat its type. Those without one copy the inputs and outputs.
+        if event.get("cat") == "Node" and event["name"].endswith(_KERNEL):
+            parent = event
+        elif event.get("cat") == "Kernel" and parent and event["args"].get("op_name") == parent["args"]["op_name"]:
+            # The node that counts is the parent, or the If or Loop around it.
+            owner = bisect.bisect_right(nodes, parent["ts"], key=lambda node: node["ts"]) - 1
+            if owner >= 0 and parent["ts"] <= nodes[owner]["ts"] + nodes[owner]["dur"]:
+                launched.setdefault(owner, []).append(event)
+    for index, node in enumerate(nodes):
+        if own := launched.get(index):
+            nodes[index] = {**node, "ts": min(e["ts"] for e in own), "dur": sum(e["dur"] for e in own)}
+        elif node["args"].get("provider") in _QUEUEING:
+            nodes[index] = {**node, "dur": 0}
+    return nodes if launched else None
+
+
+def _undivided(total_ps: float, count: int, on_cpu: tuple[str, ...] = (), notes: Sequence[str] = ()) -> OperatorProfile:
+    """Returns a profile with one row for all operators, since without a row their time would count as idle."""
+    everything = OperatorTime("all operators", "(not timed)", total_ps, count, note=_LAUNCHES_ONLY, origin=Origin())
+    return OperatorProfile(total_ps, (everything,), on_cpu, (*notes, _LAUNCHES_ONLY))
+
+
 def _slices(kernels: Sequence[Event], origin_us: float) -> tuple[Slice, ...]:
     return tuple(
         Slice(*_identity(event), (event["ts"] - origin_us) * _PS_PER_US, event["dur"] * _PS_PER_US)
@@ -110,7 +158,10 @@ def read_trace(path: Path, warmup: int, provider: str = _CPU) -> OperatorProfile
     events = json.loads(path.read_bytes())
     if not (runs := _runs(events, warmup)):
         raise DeviceError("The runtime's profile holds no inference. Lower profile.operator_runs.")
-    kernels, per_run_ps = _outermost(_kernels(events), runs[0][0]), _PS_PER_US / len(runs)
+    per_run_ps = _PS_PER_US / len(runs)
+    total_ps, fallback = sum(length for _, length in runs) * per_run_ps, _fallback(_kernels(events), provider)
+    if (kernels := _with_device_times(_outermost(_kernels(events), runs[0][0]), events)) is None:
+        return _undivided(total_ps, 1, *fallback)
     executions: dict[tuple[str, str], list[Event]] = {}
     for event in kernels:
         executions.setdefault(_identity(event), []).append(event)
@@ -126,9 +177,9 @@ def read_trace(path: Path, warmup: int, provider: str = _CPU) -> OperatorProfile
         time_ps = sum(event["dur"] for event in own) * per_run_ps
         operators.append(OperatorTime(name, op_type, time_ps, len(own) / len(runs), _shapes(own[0]), origin=origin))
     return OperatorProfile(
-        sum(length for _, length in runs) * per_run_ps,
+        total_ps,
         tuple(operators),
-        *_fallback(_kernels(events), provider),
+        *fallback,
         idle_ps=_idle_us(kernels, runs) * per_run_ps,
         timeline=_slices(kernels, runs[-1][0]),
     )
@@ -170,7 +221,9 @@ def read_recording(events: Sequence[Event], warmup: int) -> OperatorProfile:
         raise InputError(f"It holds {len(_runs(events, 0))} inferences, which leaves none after {warmup} of warm-up.")
     # A trace that reached the profiler's limit ends within an inference.
     end_us = max(map(sum, runs))
-    kernels = [event for event in _outermost(_kernels(events), runs[0][0]) if event["ts"] <= end_us]
+    finished = [event for event in _outermost(_kernels(events), runs[0][0]) if event["ts"] <= end_us]
+    if (kernels := _with_device_times(finished, events)) is None:
+        return _undivided(sum(length for _, length in runs) * _PS_PER_US, len(runs))
     if not all(0 <= event["dur"] < np.inf for event in kernels):
         raise InputError("An operator has a negative or infinite duration.")
     executions: dict[tuple[str, str, str | None], list[Event]] = {}
