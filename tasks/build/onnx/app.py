@@ -22,6 +22,7 @@ from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
 from goldrun.tasks.build.onnx.model import MODEL_FILE, copy_model, load_model
+from goldrun.tasks.build.onnx.providers import WEIGHT_BITS, emulates_int8, form_for, latency_notes, options_for
 from goldrun.tasks.build.onnx.quantised import dump_points
 from goldrun.tasks.build.onnx.recipe import KEPT_FILE, DumpPoint, Recipe
 from goldrun.tasks.convert.names import matches
@@ -90,7 +91,7 @@ class OnnxApp:
 
     @property
     def can_keep_float(self) -> bool:
-        return self.model.precision == "fp32" and self._form(self._config.precision or "fp32") != "fp32"
+        return self.model.precision == "fp32" and form_for(self._config, self._config.precision or "fp32") != "fp32"
 
     @property
     def _kept(self) -> list[str]:
@@ -109,7 +110,7 @@ class OnnxApp:
         own = self.model.precision
         declared = self._config.precision or own
         effective: Precision = "int8" if own == "int8" else declared
-        form = self._form(effective)
+        form = form_for(self._config, effective)
         unchanged = own == "int8" or (own, form) in (("fp32", "fp32"), ("fp16", "half"))
         calibration = inputs.digest if effective == "int8" and not unchanged else None
 
@@ -122,7 +123,7 @@ class OnnxApp:
                 self._convert(folder / _MODEL_FOLDER, form, inputs)
 
         entry = self._cache.get("build", (self.model.digest, form, self._kept, calibration, toolchain_digest()), make)
-        notes = Recipe.read(entry.folder / _MODEL_FOLDER).notes
+        notes = Recipe.read(entry.folder / _MODEL_FOLDER).notes + latency_notes(self._config, self.model)
         if declared != effective:
             notes.append(f"The model is already quantised, but is gated as the {declared} that the config declares.")
         return Build(
@@ -131,17 +132,11 @@ class OnnxApp:
             entry.cached,
             precision=declared,
             effective_precision=effective,
-            emulated=form in ("fp16", "bf16"),
+            emulated=form in ("fp16", "bf16") or emulates_int8(self._config, self.model),
             model_digest=self.model.digest,
             notes=tuple(notes),
-            weight_bits=None if unchanged else {"int8": 8, "narrow-int8": 7}.get(form),
+            weight_bits=None if unchanged else WEIGHT_BITS.get(form),
         )
-
-    def _form(self, precision: Precision) -> str:
-        """What the graph is rewritten to. `fp16` and `bf16` force the rounding; `half` is real float16."""
-        if self._config.runtime == "openvino":
-            return "narrow-int8" if precision == "int8" else "fp32"  # It lowers a float precision by itself.
-        return "half" if precision == "fp16" and not self._config.on_cpu else precision
 
     def _copy(self, folder: Path) -> None:
         path = copy_model(self.model, folder)
@@ -198,7 +193,7 @@ class OnnxApp:
             settings = self.engine_settings(site, build)
             # Or one model's idle threads would spin while the other is timed.
             settings["session_config"]["session.force_spinning_stop"] = "1"
-            sides.append(settings | {"model": str(remote / _MODEL_FOLDER / MODEL_FILE)})
+            sides.append(settings | {"model": str(remote / _MODEL_FOLDER / MODEL_FILE), "build": build.digest})
         request = {"sides": sides, "rounds": rounds, "seconds": seconds, "warmup": warmup}
         found: list[dict[str, float]] = self._execute(site, old, "turns", request)[1]["rounds"]
         return found
@@ -223,13 +218,11 @@ class OnnxApp:
 
     def engine_settings(self, site: Site, build: Build) -> dict[str, Any]:
         """How the runner is to set up the runtime, whichever model it loads."""
-        flags = ("NO", "YES") if self._config.runtime == "openvino" else ("0", "1")
-        options = self._config.provider_options
         return {
             "runtime": self._config.runtime,
             "precision": build.precision,
             "provider": self._config.provider,
-            "provider_options": {key: flags[v] if isinstance(v, bool) else v for key, v in options.items()},
+            "provider_options": options_for(self._config, build.effective_precision),
             "optimization": self._config.optimization,
             "session_config": Recipe.read(build.folder / _MODEL_FOLDER).session_config,
             "threads": site.threads,
@@ -239,6 +232,7 @@ class OnnxApp:
         request = {
             "mode": mode,
             "model": str(site.build_folder / _MODEL_FOLDER / MODEL_FILE),
+            "build": build.digest,
             "inputs": str(site.inputs_folder),
             "outputs": [spec.name for spec in self.model.outputs],
             "output_samples": [],

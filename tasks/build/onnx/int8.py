@@ -18,6 +18,9 @@ from goldrun.tasks.convert.npy import load
 #: On x86 without VNNI, the runtime's uint8 x int8 products saturate at 16 bits unless this is set.
 SESSION_CONFIG = {"session.x64quantprecision": "1"}
 
+#: TensorRT's parser refuses other zero points and int32 biases, and its older versions refuse int8 constants.
+_SYMMETRIC = {"ActivationSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True}
+
 _CONVOLUTIONS = {"Conv", "ConvTranspose"}
 _PRODUCTS = _CONVOLUTIONS | {"Gemm", "MatMul"}
 _BETWEEN_CONVOLUTIONS = {"Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool", "Relu", "Clip"}
@@ -79,11 +82,13 @@ def _after_folding(source: Path, folded: onnx.GraphProto, kept: set[str]) -> set
     return found
 
 
-def quantise(source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str]) -> None:
+def quantise(
+    source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str], symmetric: bool = False
+) -> None:
     """Writes the int8 form of `source`, whose folder is used as scratch space.
 
     `narrow` weights use seven bits, for a runtime that has no kernel that cannot saturate. The operators that
-    make the `kept` tensors stay in float32.
+    make the `kept` tensors stay in float32. A `symmetric` model has signed activations whose zero points are 0.
     """
     folded = source.with_name("folded.onnx")
     _fold(source, folded)
@@ -106,9 +111,10 @@ def quantise(source: Path, target: Path, inputs: Path, *, external: bool, narrow
         nodes_to_quantize=[node.name for node in chosen],
         per_channel=True,
         reduce_range=narrow,
-        activation_type=quantization.QuantType.QUInt8,
+        activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
         weight_type=quantization.QuantType.QInt8,
         use_external_data_format=external,
+        extra_options=dict(_SYMMETRIC) if symmetric else None,
     )
     nodes = onnx.load(target, load_external_data=False).graph.node
     if not any(node.op_type == "QuantizeLinear" for node in nodes):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import sys
 from pathlib import Path
 
@@ -30,6 +31,8 @@ from goldrun.tasks.build.onnx.types import element_types
 _HALVES = {"fp16": (TensorProto.FLOAT16, "float16"), "bf16": (TensorProto.BFLOAT16, "bfloat16")}
 #: The first opsets with a Cast to bfloat16, and with a scale for each channel.
 _OPSETS = {"bf16": 13, "int8": 13}
+#: Protobuf holds less than 2 GiB. The margin is for the nodes that a conversion adds.
+_MOST_INLINE_BYTES = 2_000_000_000
 
 
 def _normalised(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
@@ -75,12 +78,19 @@ def _round(model: onnx.ModelProto, types: dict[str, int], precision: str, recipe
         recipe.notes.append(f"{untyped} tensors inside If or Loop have no known type and were not rounded.")
 
 
+def _widened_bytes(model: onnx.ModelProto, file: Path) -> int:
+    """Estimates the size of the model's file once its 16-bit tensors are float32."""
+    halves = (tensor for tensor in stored_tensors(model) if tensor.data_type in HALF_TYPES and not tensor.external_data)
+    return file.stat().st_size + sum(2 * math.prod(tensor.dims) for tensor in halves)
+
+
 def convert(source: Path, target: Path, precision: str, inputs: Path) -> Recipe:
     """Writes the model in the folder `source` to the folder `target`, at `precision`."""
-    narrow, precision = precision.startswith("narrow-"), precision.removeprefix("narrow-")
+    scheme, _, precision = precision.rpartition("-")
     model = onnx.load(source / MODEL_FILE, load_external_data=False)
     kept = set(json.loads((source / KEPT_FILE).read_bytes()))
-    external = any(tensor.external_data for tensor in stored_tensors(model))
+    too_large = _widened_bytes(model, source / MODEL_FILE) > _MOST_INLINE_BYTES
+    external = too_large or any(tensor.external_data for tensor in stored_tensors(model))
     originals = [name for node in model.graph.node for name in node.output if name]
     recipe = Recipe({name: DumpPoint(name) for name in originals})
     model = _normalised(model, _OPSETS.get(precision, 0))
@@ -104,12 +114,15 @@ def convert(source: Path, target: Path, precision: str, inputs: Path) -> Recipe:
     if precision in _HALVES:
         _round(model, types, precision, recipe, kept)
     path = source / "widened.onnx" if precision == "int8" else target / MODEL_FILE
-    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data")
+    onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data", convert_attribute=too_large)
     if precision == "int8":
         from goldrun.tasks.build.onnx import int8  # The quantiser takes a second to import.
 
         del model
-        int8.quantise(path, target / MODEL_FILE, inputs, external=external, narrow=narrow, kept=kept)
+        narrow, symmetric = scheme == "narrow", scheme == "symmetric"
+        int8.quantise(
+            path, target / MODEL_FILE, inputs, external=external, narrow=narrow, kept=kept, symmetric=symmetric
+        )
         return Recipe(dump_points(target / MODEL_FILE, originals), session_config=int8.SESSION_CONFIG)
     return recipe
 

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
+import json
+import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +20,19 @@ from . import Refusal
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
 _UNREADABLE = ("string", "float8", "float4", "int4", "int2", "complex")
+_CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
+#: These compile nodes, so an attempt to save the graph fails, and only after all that work.
+_COMPILING = ("tensorrt", "nvtensorrtrtx", "migraphx", "openvino", "qnn", "coreml", "nnapi", "vitisai", "dnnl")
+_TF32 = "NVIDIA_TF32_OVERRIDE"
+
+
+def _prepare_nvidia(options: dict[str, str]) -> None:
+    """Turns TF32 off unless the user chose, and loads the CUDA libraries that pip installed."""
+    # TensorRT has no option for it, nor has CUDA in older runtimes. The libraries read this when they start.
+    if "use_tf32" not in options:
+        os.environ.setdefault(_TF32, "0")
+    if hasattr(onnxruntime, "preload_dlls"):  # It came with 1.21.
+        onnxruntime.preload_dlls()
 
 
 class Engine:
@@ -31,11 +48,14 @@ class Engine:
                 "Install a build that has it, or change app.provider."
             )
         self.provider = matches[0]
+        self.compiles = wanted in _COMPILING
+        if self.provider in (_CUDA, _TENSORRT):
+            _prepare_nvidia(request["provider_options"])
 
     def load(self, extra: list[str]) -> None:
         """`extra` are tensors to have as further outputs."""
         model = Path(self.request["model"])
-        if self.request["mode"] == "operators" and self._open_and_save(model):
+        if self.request["mode"] == "operators" and not self.compiles and self._open_and_save(model):
             return
         if not extra:
             self._open(model)
@@ -60,6 +80,30 @@ class Engine:
         weights.unlink(missing_ok=True)
         return graph.exists()
 
+    def _providers(self, model: Path) -> list[tuple[str, dict[str, str]]]:
+        options = self.request["provider_options"]
+        if self.provider != _TENSORRT:
+            return [(self.provider, options)]
+        providers = [(_TENSORRT, {**options, **self._engine_cache(model)})]
+        # What TensorRT cannot take stays on the same GPU, as it would in an application.
+        if _CUDA in onnxruntime.get_available_providers():
+            providers.append((_CUDA, {"device_id": options.get("device_id", "0")}))
+        return providers
+
+    def _engine_cache(self, model: Path) -> dict[str, str]:
+        """Returns the options with which a build's executions share one TensorRT engine.
+
+        The runtime tells engines apart by the names in a graph and not by its weights, so each build gets a folder.
+        """
+        request, options = self.request, self.request["provider_options"]
+        is_wanted = options.get("trt_engine_cache_enable", "true").lower() != "false"
+        if not (is_wanted and "build" in request and model == Path(request["model"])):
+            return {"trt_engine_cache_enable": "False"}
+        key = json.dumps([request["build"], request["optimization"], options, os.environ.get(_TF32)])
+        folder = Path(options.get("trt_engine_cache_path", model.parent), hashlib.sha256(key.encode()).hexdigest()[:16])
+        folder.mkdir(parents=True, exist_ok=True)
+        return {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(folder)}
+
     def _open(self, model: Path, options: Any = None) -> None:
         request, options = self.request, options or onnxruntime.SessionOptions()
         level = f"ORT_{_LEVELS[request['optimization']]}"
@@ -69,10 +113,10 @@ class Engine:
         options.enable_profiling = request["mode"] == "operators"
         for key, value in request["session_config"].items():
             options.add_session_config_entry(key, value)
-        providers = [(self.provider, request["provider_options"])]
-        self.session = onnxruntime.InferenceSession(str(model), options, providers, enable_fallback=False)
+        self.session = onnxruntime.InferenceSession(str(model), options, self._providers(model), enable_fallback=False)
         self.session.disable_fallback()
         if self.provider not in self.session.get_providers():
+            sys.stdout.flush()  # Older runtimes ignore enable_fallback, and print the reason there.
             raise Refusal(f"{self.provider} is installed but did not start; the lines above say why.")
         self.types = {output.name: output.type for output in self.session.get_outputs()}
 

@@ -55,7 +55,9 @@ class Engine:
         ports = {name: port for op in model.get_ordered_ops() for port in op.outputs() for name in port.get_names()}
         self.types = {name: ports[name].get_element_type().get_type_name() for name in ports}
         model.add_outputs([ports[name] for name in extra if not self.unreadable(name)])
-        settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": _TYPES.get(request["precision"], "f32")}
+        settings = {"PERFORMANCE_HINT": "LATENCY"}
+        if "NPU" not in self.device:  # It refuses f32 and bf16, also behind AUTO or HETERO.
+            settings["INFERENCE_PRECISION_HINT"] = _TYPES.get(request["precision"], "f32")
         if request["threads"] and self.device == "CPU":
             settings["INFERENCE_NUM_THREADS"] = request["threads"]
         if request["mode"] == "operators":
@@ -105,5 +107,8 @@ class Engine:
             for node in nodes
             if "runtimePrecision" in node.get_rt_info()
         }
-        facts["precision"] = "bf16" if "bf16" in found else "fp16" if "f16" in found else "fp32"
+        if any(name.startswith("NPU") for name in used):  # Its compiled graph shows only inputs and outputs.
+            found.add("f16")
+        if found:
+            facts["precision"] = "bf16" if "bf16" in found else "fp16" if "f16" in found else "fp32"
         return facts
