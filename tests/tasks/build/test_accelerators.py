@@ -141,8 +141,8 @@ def with_gpu(project, code=""):
 def test_a_whole_run_on_nvidia_passes_and_shows_no_launch_times(served):
     random = np.random.default_rng(0)
     served.model(
-        "g (float[1, 4, 8, 8] x) => (float[1, 4, 4, 4] y) { a = Conv(x, w, b) r = Relu(a) y = Conv(r, w, b) }",
-        {"w": random.standard_normal((4, 4, 3, 3), np.float32), "b": random.standard_normal(4, np.float32)},
+        "g (float[1, 4, 8, 8] x) => (float[1, 4, 4, 4] y) { a = Conv(x, w, b) r = Relu(a) y = Conv(r, v) }",
+        {name: random.standard_normal(4 if name == "b" else (4, 4, 3, 3), np.float32) for name in "wvb"},
     )
     app = {"provider": "tensorrt"}
     run = served.run(dims={}, app=app, devices=with_gpu(served), sweep={"app.precision": ["fp32", "int8"]})
