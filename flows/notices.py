@@ -1,4 +1,4 @@
-"""Posts a run's summary through one of Prefect's notification blocks."""
+"""Posts summaries through Prefect's notification blocks, and calls the heartbeat's monitor."""
 
 import html
 import os
@@ -6,13 +6,21 @@ from typing import Any
 
 import httpx
 
-from goldrun.schemas.config.unattended import Notify, Outcome
+from goldrun.schemas.config.unattended import Heartbeat, Notify, Outcome
 from goldrun.schemas.errors import EXIT_FAILED, ConfigError
 from goldrun.schemas.records import RunResult
 from goldrun.tasks.host.progress import log
 from goldrun.tasks.publish.summary import headline, what_went_wrong
 
 _MOST_LINES = 15
+_HEARTBEAT_TIMEOUT_S = 10
+
+
+def secret_address(variable: str | None, section: str) -> str:
+    url = os.environ.get(variable or "", "").strip()
+    if not url.startswith(("http://", "https://")):
+        raise ConfigError(f"${variable} must hold the webhook's address.", key=(section, "url_env"))
+    return url
 
 
 def open_block(target: Notify) -> Any:
@@ -29,9 +37,7 @@ def open_block(target: Notify) -> Any:
         if not hasattr(block, "notify"):
             raise ConfigError(f"{target.block} is not a notification block.", key=("notify", "block"))
         return block
-    url = os.environ.get(target.url_env or "", "").strip()
-    if not url.startswith(("http://", "https://")):
-        raise ConfigError(f"${target.url_env} must hold the webhook's address.", key=("notify", "url_env"))
+    url = secret_address(target.url_env, "notify")
     return CustomWebhookNotificationBlock(
         name="goldrun", url=url, json_data={"text": "{{body}}", "subject": "{{subject}}"}
     )
@@ -42,22 +48,35 @@ def _inert(text: str) -> str:
     return html.escape(" ".join(text.split())[:500], quote=False).replace("{{", "{ {").replace("@", "@\u200b")
 
 
-def post(target: Notify, outcome: Outcome, subject: str, lines: list[str]) -> None:
-    """A post that fails changes no verdict."""
+def _without_address(error: Exception) -> str:
+    """Describes a failed request. The error's own message may hold the secret address."""
+    return f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+
+
+def post(target: Notify, outcome: Outcome, subject: str, lines: list[str], block: Any = None) -> bool:
+    """Returns False if the post failed, which changes no verdict. A `block` that is already open needs no server."""
     if outcome not in target.when:
-        return
-    more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
+        return True
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
     try:
-        open_block(target).notify(
-            "\n".join(map(_inert, (subject, *lines[:_MOST_LINES], *more))), subject=_inert(subject)
-        )
+        (block or open_block(target)).notify("\n".join(map(_inert, (subject, *lines))), subject=_inert(subject))
     except ConfigError as error:
         log.warning("The summary was not posted: %s", error)
-    except Exception as error:  # Its message may hold the secret address.
-        why = (
-            f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
-        )
-        log.warning("The summary was not posted to %s: %s.", target.block or f"${target.url_env}", why)
+    except Exception as error:
+        where = target.block or f"${target.url_env}"
+        log.warning("The summary was not posted to %s: %s.", where, _without_address(error))
+    else:
+        return True
+    return False
+
+
+def send_heartbeat(target: Heartbeat) -> None:
+    try:
+        url = secret_address(target.url_env, "heartbeat")
+        httpx.get(url, timeout=_HEARTBEAT_TIMEOUT_S, follow_redirects=True).raise_for_status()
+    except Exception as error:
+        log.warning("The heartbeat did not reach $%s: %s.", target.url_env, _without_address(error))
 
 
 def post_run(target: Notify, run: RunResult) -> None:

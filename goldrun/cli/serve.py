@@ -49,13 +49,10 @@ def notify(config: str | None, model: str | None, baseline: str | None) -> None:
     \b
     Example: goldrun notify net.yaml --model builds/net-v2.onnx
     """
-    from goldrun.schemas.config.cases import expand_cases, load_document
-
-    name = expand_cases(load_document(config))[0].config.name if config else None
     paths = _located(model), _located(baseline)
     from goldrun.flows.serving import announce
 
-    for each in announce(name, *paths):
+    for each in announce(config, *paths):
         click.echo(f"Announced to goldrun-validate/{each}.")
 
 

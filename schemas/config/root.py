@@ -27,6 +27,8 @@ from goldrun.schemas.config.plugins import APPS, AS_ITSELF, open_to
 from goldrun.schemas.config.unattended import (
     Executor,
     ExecutorField,
+    GcConfig,
+    Heartbeat,
     HistoryConfig,
     Notify,
     PublishField,
@@ -39,7 +41,7 @@ from goldrun.schemas.errors import suggest
 MAX_SAMPLES = 1_000_000
 DEFAULT_DEVICE = "host"
 #: These are the same for every case of a run.
-WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify")
+WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify", "heartbeat", "gc")
 
 Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
@@ -272,6 +274,10 @@ class Config(Section):
     """A further place for reports. An address or a path alone will do."""
     notify: Notify | None = None
     """Where a run's summary is posted."""
+    heartbeat: Heartbeat | None = None
+    """An outside monitor that `goldrun serve` calls for as long as it works."""
+    gc: GcConfig | None = None
+    """Lets `goldrun serve` free space. Without it, everything stays."""
 
     @property
     def is_held_against_history(self) -> bool:

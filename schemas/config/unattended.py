@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from goldrun.schemas.config.fields import (
     BY_KIND,
@@ -101,6 +101,24 @@ class Notify(Section):
         if (self.url_env is None) == (self.block is None):
             raise mistake("needs either url_env or block.")
         return self
+
+
+class Heartbeat(Section):
+    """An outside monitor, which raises the alarm when `goldrun serve` stops calling it."""
+
+    url_env: Annotated[str, AfterValidator(_variable_name)]
+    """The environment variable that holds the monitor's address. It gets a GET request."""
+    every_s: Annotated[float, Field(ge=1, le=86_400)] = 60
+    """The time between two requests."""
+
+
+class GcConfig(Section):
+    """What stays in the store when `goldrun serve` frees space."""
+
+    keep_days: NonNegative = 14
+    """Artifacts and cache entries that are younger stay."""
+    keep_runs: NonNegativeInt = 3
+    """The artifacts of this many of the store's latest runs stay, however old."""
 
 
 def _address(text: str) -> str:

@@ -63,6 +63,9 @@ def test_short_forms():
         ({"schedule": "0 25 * * *"}, "bad hour"),
         ({"schedule": {"cron": "0 2 * * *", "timezone": "Europe/Berln"}}, "Did you mean 'Europe/Berlin'"),
         ({"notify": {"url_env": "https://example.com/secret"}}, "not the address itself"),
+        ({"heartbeat": {"url_env": "https://example.com/secret"}}, "not the address itself"),
+        ({"gc": {"keep_days": -1}}, "gc.keep_days"),
+        ({"sweep": {"gc.keep_runs": [1, 2]}}, "cannot be swept"),
         ({"publish": "s3://key:secret@bucket"}, "holds a password"),
     ],
 )

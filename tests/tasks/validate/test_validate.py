@@ -8,7 +8,7 @@ import goldrun
 from goldrun.schemas.config.unattended import ValidationConfig
 from goldrun.tasks.validate.operators import slowed
 from goldrun.tasks.validate.speed import compare_speed, critical_t
-from goldrun.tasks.validate.watch import Shelf, Watcher
+from goldrun.tasks.validate.watch import LastGoodModels, Watcher
 from tests.project import MLP, WEIGHTS, mlp, table
 
 #: The same answers, after a large product that changes nothing.
@@ -93,9 +93,11 @@ def test_a_baseline_that_does_not_fit_is_refused_before_anything_runs(project):
 
 
 def test_the_watcher_waits_for_a_whole_copy_and_ignores_the_same_content(project):
-    shelf, now, path = Shelf(project.store, "net"), [0], project.model()
+    models, now, path = LastGoodModels(project.store, "net"), [0], project.model()
     same, other = path.read_bytes(), project.model(MLP, WEIGHTS | {"b1": -WEIGHTS["b1"]}, "b.onnx").read_bytes()
-    watcher = Watcher(shelf, shelf.facts_of(str(path)), 3, lambda: now[0])
+    with models.lock():
+        models.settle_on(models.keep(models.facts_of(str(path))))
+    watcher = Watcher(models, path, 3, lambda: now[0])
 
     def after(content, seconds):
         path.unlink(missing_ok=True)
