@@ -1,7 +1,6 @@
 """The `goldrun` command. A subcommand's module is imported only when it is called."""
 
 import importlib
-import io
 import sys
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 
 from goldrun import __version__
 from goldrun.cli.output import print_json, printable
+from goldrun.cli.pipes import outlive_closed_pipes
 from goldrun.schemas.errors import GoldrunError, exit_code_of, explain
 
 EXIT_INTERRUPTED = 130
@@ -43,13 +43,13 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        outlive_closed_pipes()
+        return super().main(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise
         except (GoldrunError, OSError) as error:
             click.echo(f"error: {printable(explain(error))}", err=True)
             if ctx.meta.get("json"):

@@ -1,5 +1,6 @@
 """`goldrun init`, `goldrun schema` and `goldrun completion`, which set a user up."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -35,22 +36,28 @@ def init(model: str, given: dict[str, int], force: bool, store: str | None) -> N
     from goldrun.schemas.config.fields import HUB_PREFIX
     from goldrun.schemas.config.json_schema import config_schema
     from goldrun.tasks.build.onnx.app import OnnxApp
+    from goldrun.tasks.host.outputs import is_foreign, replacing
     from goldrun.tasks.host.store import Store
-    from goldrun.tasks.inputs.starter import SCHEMA_FILE, Starter
+    from goldrun.tasks.inputs.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter
 
     if not (model.startswith(HUB_PREFIX) or Path(model).expanduser().is_file()):
         raise InputError(f"{model} is not a file. Name an .onnx file, or hf://owner/repo/path.")
     if model.startswith(HUB_PREFIX) and model.count("/") < 4:
         raise InputError(f"{model} does not name a file. Write hf://owner/repo/path.")
     starter = Starter(model, OnnxApp(OnnxAppConfig(kind="onnx", model=model), Store.at(store).cache).describe())
-    if (path := Path(f"{starter.name}.yaml")).exists() and not force:
+    if os.path.lexists(path := Path(f"{starter.name}.yaml")) and not force:
         raise InputError(f"{path} exists. Rename it, or replace it with --force.")
     sizes = starter.settled(given)
     for name in [name for name, size in sizes.items() if size is None and sys.stdin.isatty()]:
         sizes[name] = click.prompt(f"The size of {name!r}, {starter.place_of(name)}", type=click.IntRange(1))
-    path.write_text(starter.text(sizes), "utf-8")
-    Path(SCHEMA_FILE).write_text(config_schema())
-    say(f"Wrote {path}, and {SCHEMA_FILE} for your editor.")
+    with replacing(path) as partial:
+        partial.write_text(starter.text(sizes), "utf-8")
+    if is_foreign(Path(SCHEMA_FILE), SCHEMA_SIGNATURE):
+        say(f"Wrote {path}. {SCHEMA_FILE} is not a file that goldrun wrote, so it was left as it is.")
+    else:
+        with replacing(Path(SCHEMA_FILE)) as partial:
+            partial.write_text(config_schema())
+        say(f"Wrote {path}, and {SCHEMA_FILE} for your editor.")
     if unknown := [name for name, size in sizes.items() if size is None]:
         say(f"The model leaves sizes open. Fill in, under `dims`: {', '.join(unknown)}.", "bold yellow")
     say(f"Next: goldrun run {shlex.quote(str(path))}")

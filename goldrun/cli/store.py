@@ -1,6 +1,7 @@
 """`goldrun approve`, `goldrun accept` and `goldrun gc`, which change what the store holds."""
 
 import getpass
+import os
 import sys
 
 import click
@@ -10,8 +11,16 @@ from goldrun.cli.output import print_json
 from goldrun.cli.text import say
 from goldrun.tasks.host.store import Store
 
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's uid often has no entry in /etc/passwd.
+        return f"uid {os.getuid()}"
+
+
 _reason_option = click.option("--reason", metavar="TEXT", help="Why, for the record.")
-_by_option = click.option("--by", metavar="NAME", default=getpass.getuser, help="Who.  [default: your user name]")
+_by_option = click.option("--by", metavar="NAME", default=_user_name, help="Who.  [default: your user name]")
 
 
 def _cases(count: int) -> str:

@@ -27,6 +27,11 @@ _SHORT_S = 120
 _GRACE_S = 10
 
 
+def _hex_names(prefix: str, digits: int) -> str:
+    """Returns the tests with which `find` takes only names of the prefix and so many hexadecimal digits."""
+    return f'-name "{prefix}{"?" * digits}" ! -name "{prefix}*[!0123456789abcdef]*"'
+
+
 class ShellDevice(ABC):
     """Each script is framed by marks. They tell its output from a login banner, and its status from the link's."""
 
@@ -105,8 +110,8 @@ class ShellDevice(ABC):
             '{ echo "It has no $tool, which goldrun needs. busybox has it."; exit 1; }; done; '
             f"umask 077; mkdir -p -- {place}/{_CONTENT} {place}/{name} && cd -- {place} || "
             '{ echo "Set the workdir to a folder that can be written."; exit 1; }; '
-            f"find {_CONTENT} -type f -mtime +{days} -exec rm -f {{}} \\; ; "
-            f'find . -maxdepth 1 -name "goldrun-run-????????????" -mtime +{days} -exec rm -rf {{}} \\; ; '
+            f"find {_CONTENT} -maxdepth 1 -type f {_hex_names('', 64)} -mtime +{days} -exec rm -f {{}} \\; ; "
+            f"find . -maxdepth 1 -type d {_hex_names('goldrun-run-', 12)} -mtime +{days} -exec rm -rf {{}} \\; ; "
             f'echo; echo "$(cat {_BOOT_ID} 2>/dev/null)"; pwd'
         )
         *_, boot_id, home = self.require("Making a work folder", self.call(script, _SHORT_S)).splitlines()

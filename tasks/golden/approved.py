@@ -11,7 +11,7 @@ from goldrun.schemas.config.root import ApprovedGolden
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.records import Goldens
 from goldrun.tasks.host.hashing import path_digest
-from goldrun.tasks.host.store import RUN_ID, Store, start_of
+from goldrun.tasks.host.store import Store, is_run_id, start_of
 
 RECORD, TENSORS = "approval.json", "tensors"
 FORMAT_VERSION = 1
@@ -54,10 +54,28 @@ def _read(path: Path) -> Approval:
     return approval
 
 
+def _read_all(store: Store, name: str, case_id: str) -> tuple[list[Approval], dict[str, InputError]]:
+    """Returns the approvals from the latest, and by id what is wrong with those that cannot be read."""
+    approvals, unreadable = [], {}
+    for folder in sorted(store.goldens(name, case_id).glob("*"), reverse=True):
+        if not is_run_id(folder.name):
+            continue
+        if not ((folder / RECORD).exists() or (folder / TENSORS).exists()):
+            store.skip(InputError(f"{folder} holds no approval."))
+            continue
+        try:
+            approvals.append(_read(folder / RECORD))
+        except InputError as error:
+            unreadable[folder.name] = error
+    return approvals, unreadable
+
+
 def approvals_of(store: Store, name: str, case_id: str) -> list[Approval]:
-    """From the latest."""
-    folders = sorted(store.goldens(name, case_id).glob("*"), reverse=True)
-    return [_read(folder / RECORD) for folder in folders if RUN_ID.fullmatch(folder.name)]
+    """Returns them from the latest. One that cannot be read is named and skipped."""
+    approvals, unreadable = _read_all(store, name, case_id)
+    for error in unreadable.values():
+        store.skip(error)
+    return approvals
 
 
 def approved_goldens(
@@ -65,9 +83,15 @@ def approved_goldens(
 ) -> Goldens:
     """`key` is the config's name and the case's id. What was approved after the run began does not judge it."""
     name, case_id = key[0], golden.case or key[1]
-    earlier = [each for each in approvals_of(store, name, case_id) if each.approved_at <= start_of(run_id)]
+    approvals, unreadable = _read_all(store, name, case_id)
+    earlier = [each for each in approvals if each.approved_at <= start_of(run_id)]
     earlier = [each for each in earlier if each.run_id.startswith(golden.run or "")]
     found = next((each for each in earlier if each.inputs_hash == inputs_hash), None)
+    for approval_id, error in unreadable.items():
+        # It may be the one in force, and the goldens that it replaced must not judge in its place.
+        if approval_id < run_id and (found is None or (approval_id > found.id and not golden.run)):
+            raise error
+        store.skip(error)
     if found is None:
         problem = f"No goldens are approved for {case_id}" + f" from the run {golden.run}" * bool(golden.run)
         if earlier:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from goldrun.schemas.errors import InputError
+from goldrun.schemas.errors import InputError, explain
 from goldrun.tasks.compare.metrics import measure
 from goldrun.tasks.compare.tensors import operand
 from goldrun.tasks.convert.manifest import MANIFEST, TensorFolder
@@ -75,7 +75,10 @@ def _propose(store: Store, row: Row) -> Proposal:
     assert tensors
     if last := next((each for each in earlier if each.inputs_hash == row["inputs_hash"]), None):
         sentences = [f"replaces what {last.approved_by} approved on {last.approved_at:%Y-%m-%d}, which stays stored"]
-        sentences += _differences(tensors, TensorFolder.read(last.folder(store) / TENSORS))
+        try:
+            sentences += _differences(tensors, TensorFolder.read(last.folder(store) / TENSORS))
+        except (InputError, OSError) as error:
+            sentences.append(f"those cannot be compared with: {explain(error)}")
         if last.model_hash != proposal.model_hash:
             sentences.append(f"the model has changed, from {last.model_hash[:8]} to {proposal.model_hash[:8]}")
     else:

@@ -7,6 +7,7 @@ from goldrun.schemas.errors import InputError
 from goldrun.schemas.tables import ACCEPTED
 from goldrun.tasks.history.runs import Row, cases_of, read_file
 from goldrun.tasks.history.series import LATENCY
+from goldrun.tasks.host.outputs import replacing
 from goldrun.tasks.host.store import Store, new_run_id
 from goldrun.tasks.publish.parquet import table_writer
 
@@ -17,14 +18,17 @@ def accept_run(store: Store, run_id: str, wanted: Sequence[str], by: str, reason
     if not cases:
         raise InputError(f"{run_id} cannot be a baseline: it is a validation, or it timed nothing. Choose another run.")
     store.accepted.mkdir(exist_ok=True)
-    partial = store.accepted / f"{new_run_id()}.partial"
-    with table_writer(partial, ACCEPTED) as add:
+    with replacing(store.accepted / f"{new_run_id()}.parquet") as partial, table_writer(partial, ACCEPTED) as add:
         for row in cases:
             add(row | {"accepted_at": datetime.now(UTC), "accepted_by": by, "reason": reason})
-    partial.rename(partial.with_suffix(".parquet"))
     return cases
 
 
 def accepted_runs(store: Store, case_id: str) -> set[str]:
-    rows = (row for path in store.accepted.glob("*.parquet") for row in read_file(path).to_pylist())
+    rows: list[Row] = []
+    for path in sorted(store.accepted.glob("*.parquet")):
+        try:
+            rows += read_file(path, "accepted").to_pylist()
+        except InputError as error:
+            store.skip(error)
     return {row["run_id"] for row in rows if row["case_id"] == case_id}

@@ -1,9 +1,11 @@
 """Finds stored runs and reads their tables."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +13,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from goldrun.schemas.errors import InputError
-from goldrun.schemas.tables import FORMAT_KEY, FORMAT_VERSION
-from goldrun.tasks.host.progress import log
-from goldrun.tasks.host.store import RUN_ID, Store
+from goldrun.schemas.tables import ACCEPTED, CASES, FORMAT_KEY, FORMAT_VERSION, TABLES
+from goldrun.tasks.host.store import Store, is_run_id
 
 Row = dict[str, Any]
+
+_SCHEMAS = {**TABLES, "accepted": ACCEPTED}
+#: Every version has written these columns beside the ids. A file without them is some other table.
+_REQUIRED = {
+    "cases": ("name", "device", "label", "status", "started_at"),
+    "tensors": ("tensor",),
+    "ops": ("level", "raw_time"),
+    "timings": ("latency_ms", "warmup"),
+    "counters": ("event",),
+    "accepted": ("accepted_at",),
+}
+_JSON_COLUMNS = {field.name for field in CASES if field.metadata[b"doc"].startswith(b"JSON")}
 
 
 def run_ids(store: Store) -> list[str]:
     """From the oldest."""
     folder = store.root / "reports"
-    return sorted(filter(RUN_ID.fullmatch, os.listdir(folder))) if folder.is_dir() else []  # noqa: PTH208
+    return sorted(filter(is_run_id, os.listdir(folder))) if folder.is_dir() else []  # noqa: PTH208
 
 
 def require_runs(store: Store) -> list[str]:
@@ -30,32 +43,76 @@ def require_runs(store: Store) -> list[str]:
     return ids
 
 
+def _readable(store: Store, ids: Iterable[str]) -> Iterator[str]:
+    return (run_id for run_id in ids if read_rows(store, [run_id], "cases"))
+
+
 def find_run(store: Store, text: str) -> str:
-    """By its id, the start or end of that, its folder, `latest` or `previous`."""
+    """By its id, the start or end of that, its folder, `latest` or `previous`. Those two count only readable runs."""
     ids, name = require_runs(store), Path(text).name
-    named = {"latest": ids[-1:], "previous": ids[-2:-1]}.get(name.lower())
-    found = named or [each for each in ids if name and (each.startswith(name.upper()) or each.endswith(name))]
+    if (back := {"latest": 0, "previous": 1}.get(name.lower())) is not None:
+        found = list(islice(_readable(store, reversed(ids)), back, back + 1))
+    else:
+        found = [each for each in ids if name and (each.startswith(name.upper()) or each.endswith(name))]
+        found = list(_readable(store, found)) if len(found) > 1 else found
     if len(found) == 1:
         return found[0]
     problem = f"{len(found)} runs match {text!r}" if found else f"{store.root} has no run {text!r}"
-    raise InputError(f"{problem}. The latest are {', '.join(reversed((found or ids)[-3:]))}.")
+    latest = ", ".join(islice(_readable(store, reversed(found or ids)), 3))
+    raise InputError(f"{problem}. The latest are {latest}." if latest else f"{problem}. Run a config first.")
 
 
 @contextmanager
-def opened_table(path: Path) -> Iterator[pq.ParquetFile]:
+def opened_table(path: Path, table: str) -> Iterator[pq.ParquetFile]:
+    """Opens a file as the named table. Whatever is wrong with it, then or while it is read, is an InputError."""
     try:
         with pq.ParquetFile(path) as file:
             if int((file.metadata.metadata or {}).get(FORMAT_KEY.encode(), 0)) > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer goldrun. Upgrade this one.")
+            names = file.schema_arrow.names
+            if absent := [name for name in ("run_id", "case_id", *_REQUIRED[table]) if name not in names]:
+                raise InputError(f"{path} is not goldrun's table of {table}: it has no column {absent[0]!r}.")
             yield file
-    except (OSError, pa.ArrowException) as error:
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing.") from error
+    except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read: {str(error)[:120]}") from error
 
 
-def read_file(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    """Columns that an older report lacks are left out."""
-    with opened_table(path) as file:
-        return file.read(columns, use_threads=False)
+def conformed(found: pa.Table, table: str, columns: Sequence[str]) -> pa.Table:
+    """Returns the columns in goldrun's types, which pandas and others change. Those that a file lacks are null."""
+    present = dict(zip(found.column_names, found.columns, strict=True))
+
+    def column(name: str) -> pa.ChunkedArray:
+        kind, values = _SCHEMAS[table].field(name).type, present.get(name)
+        if values is None or values.null_count == len(found):
+            return pa.nulls(len(found), kind)
+        return values if values.type == kind else values.cast(kind)
+
+    return pa.table({name: column(name) for name in columns})
+
+
+def _check_cases(cases: pa.Table) -> None:
+    if not len(cases):
+        raise ValueError("it has no cases.")
+    for name in cases.column_names:
+        if name in ("run_id", "case_id", *_REQUIRED["cases"]) and cases[name].null_count:
+            raise ValueError(f"a case has no {name}.")
+        if name in _JSON_COLUMNS:
+            for text in filter(None, cases[name].to_pylist()):
+                json.loads(text)
+
+
+def read_file(path: Path, table: str, columns: Sequence[str] | None = None) -> pa.Table:
+    """Reads the named table's columns, or those that are given."""
+    columns = columns or _SCHEMAS[table].names
+    with opened_table(path, table) as file:
+        found = conformed(file.read(columns, use_threads=False), table, columns)
+        if table == "cases":
+            _check_cases(found)
+        return found
 
 
 def status_of(row: Row) -> str:
@@ -67,21 +124,19 @@ def read_rows(store: Store, ids: Iterable[str], table: str, columns: Sequence[st
 
     def read(run_id: str) -> pa.Table | None:
         try:
-            return read_file(store.report(run_id) / f"{table}.parquet", columns)
+            return read_file(store.report(run_id) / f"{table}.parquet", table, columns)
         except InputError as error:
-            log.warning("%s", error)
+            store.skip(error)
             return None
 
     with ThreadPoolExecutor(4) as pool:
         tables = [each for each in pool.map(read, ids) if each is not None]
-    rows: list[Row] = pa.concat_tables(tables, promote_options="default").to_pylist() if tables else []
-    absent = dict.fromkeys(set(columns or ()) - rows[0].keys()) if rows else {}
-    return [row | absent for row in rows] if absent else rows
+    return pa.concat_tables(tables).to_pylist() if tables else []
 
 
 def cases_of(store: Store, run_id: str, wanted: Sequence[str] = ()) -> list[Row]:
     """One run's cases, or those with the `wanted` ids or labels."""
-    rows: list[Row] = read_file(store.report(run_id) / "cases.parquet").to_pylist()
+    rows: list[Row] = read_file(store.report(run_id) / "cases.parquet", "cases").to_pylist()
     for text in wanted:
         if not any(text in (row["case_id"], row["label"]) for row in rows):
             raise InputError(f"{run_id} has no case {text!r}. Use one of: {', '.join(row['case_id'] for row in rows)}.")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from goldrun.tasks.host.hashing import digest_of, path_digest
 from goldrun.tasks.host.locks import locked
+from goldrun.tasks.host.outputs import LOCK_SIGNATURE, is_foreign
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,20 @@ class Entry:
 @dataclass(frozen=True)
 class Cache:
     root: Path
+
+    def entries(self) -> list[Path]:
+        """Returns the folders that `get` made, finished or not. Other programs name folders by hashes too."""
+
+        def is_entry(folder: Path) -> bool:
+            # An entry's lock is older than its folder, and is never removed.
+            lock = folder.with_suffix(".lock")
+            try:
+                return bool(lock.stat().st_size) and not is_foreign(lock, LOCK_SIGNATURE)
+            except OSError:
+                return False
+
+        found = sorted(self.root.glob(f"*/{'[0-9a-f]' * 32}"))
+        return [path for path in found if path.is_dir() and not path.is_symlink() and is_entry(path)]
 
     def is_damaged(self, folder: Path) -> bool:
         """Whether it is an entry, and no longer as it was made."""

@@ -2,14 +2,15 @@
 
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldrun.schemas.errors import DeviceError, InputError
+from goldrun.tasks.host.inventory import files_made, remove_made
 from goldrun.tasks.host.locks import locked
-from goldrun.tasks.host.store import RUN_ID, Store, start_of
+from goldrun.tasks.host.store import Store, is_run_id, start_of
 
 _DAY_S = 86_400
 
@@ -23,12 +24,8 @@ class Freed:
     busy: bool = False
 
 
-def _size(folder: Path) -> int:
-    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
-
-
-def _folders(parent: Path, pattern: str) -> Iterator[Path]:
-    return (path for path in sorted(parent.glob(pattern)) if path.is_dir() and not path.is_symlink())
+def _size(paths: Iterable[Path]) -> int:
+    return sum(path.lstat().st_size for path in paths if not path.is_dir())
 
 
 def collect_garbage(store: Store, keep_days: float, keep_runs: int, *, dry_run: bool) -> Freed:
@@ -38,18 +35,19 @@ def collect_garbage(store: Store, keep_days: float, keep_runs: int, *, dry_run: 
     store.create()
     freed, since = Freed(), time.time() - keep_days * _DAY_S
     with store.holding_off_runs():
-        runs = [path for path in _folders(store.root / "artifacts", "*") if RUN_ID.fullmatch(path.name)]
-        freed.busy = any(store.is_running(path.name) for path in runs)
+        folders = sorted(path for path in (store.root / "artifacts").iterdir() if is_run_id(path.name))
+        freed.busy = any(store.is_running(path.name) for path in folders)
+        runs = [path for path in folders if path.is_dir() and not path.is_symlink() and files_made(path)]
         for path in runs[: max(len(runs) - keep_runs, 0)]:
             if start_of(path.name).timestamp() < since and not store.is_running(path.name):
-                freed.runs, freed.bytes = freed.runs + 1, freed.bytes + _size(path)
-                if not dry_run:  # Moved first, so that no approval finds half of it.
-                    shutil.rmtree(path.rename(store.work(f"{path.name}-freed")))
-        for path in () if freed.busy else _folders(store.cache.root, f"*/{'[0-9a-f]' * 32}"):
+                freed.runs, freed.bytes = freed.runs + 1, freed.bytes + _size(files_made(path))
+                if not dry_run:
+                    remove_made(path)
+        for path in () if freed.busy else store.cache.entries():
             seal = path.with_suffix(".sha256")
             with suppress(DeviceError), locked(path.with_suffix(".lock"), "a cache entry", wait_s=0):
                 if (seal if seal.exists() else path).stat().st_mtime < since:
-                    freed.cache_entries, freed.bytes = freed.cache_entries + 1, freed.bytes + _size(path)
+                    freed.cache_entries, freed.bytes = freed.cache_entries + 1, freed.bytes + _size(path.rglob("*"))
                     if not dry_run:
                         seal.unlink(missing_ok=True)
                         shutil.rmtree(path)

@@ -16,6 +16,7 @@ from goldrun.schemas.sizes import terms_of
 from goldrun.schemas.tensors import TensorSpec
 
 SCHEMA_FILE = "goldrun.schema.json"
+SCHEMA_SIGNATURE = rb'(?s)\{\s*"\$defs".*"OnnxAppConfig"'
 
 _BATCH = re.compile(r"(?i)n|b|bs|.*batch.*")
 #: A float input with no more values than this is taken for a setting, such as a speed or a scale.

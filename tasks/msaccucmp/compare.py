@@ -9,6 +9,7 @@ from pathlib import Path
 from goldrun.schemas.errors import suggest
 from goldrun.tasks.convert.ascend.folders import file_form
 from goldrun.tasks.convert.ascend.graph import Graph, GraphError, read_graph
+from goldrun.tasks.host.outputs import refuse_foreign
 from goldrun.tasks.msaccucmp.advisor import advise
 from goldrun.tasks.msaccucmp.algorithms import Algorithms
 from goldrun.tasks.msaccucmp.batch import find_batches
@@ -21,7 +22,7 @@ from goldrun.tasks.msaccucmp.rows import Measurement, Row, align
 from goldrun.tasks.msaccucmp.sides import Arrays, Dumps, open_side
 from goldrun.tasks.msaccucmp.tables import ResultTable, write_mapping
 from goldrun.tasks.msaccucmp.two_files import say_in_columns
-from goldrun.tasks.msaccucmp.verdict import Judged, check_failures, judge_rows, write_parquet
+from goldrun.tasks.msaccucmp.verdict import Judged, check_failures, judge_rows, table_path, write_parquet
 from goldrun.tasks.msaccucmp.workers import on_every_core
 
 _SHOWN = 10
@@ -149,6 +150,10 @@ class _Comparison:
             say(f"Wrote {path}")
             return
 
+        table_path(out)  # A refusal comes before the work.
+        advice = out / f"{prefix}advisor_summary.txt"
+        if request.advises:
+            refuse_foreign(advice, rb"Detection Type: ")
         algorithms = replace(request.algorithms, needs_divergence=request.judge.needs_divergence)
         measurement = Measurement(algorithms, request.detects_overflow, request.scripts, 1 if len(pairs) > 1 else None)
         rows = list(on_every_core(measurement, pairs))
@@ -175,7 +180,7 @@ class _Comparison:
         self._sum_up(judged, precision or "their types")
         if request.advises:
             lines = advise(rows, absent, _model_inputs(graph), partial=bool(algorithms.limit))
-            (out / f"{prefix}advisor_summary.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
+            advice.write_text("".join(f"{line}\n" for line in lines), "utf-8")
             for line in lines:
                 say(line)
 

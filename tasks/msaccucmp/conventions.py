@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from goldrun.schemas.errors import ElementTypeError, GoldrunError, LayoutError
+from goldrun.tasks.host.outputs import ForeignFileError
 
 
 class Code(IntEnum):
@@ -42,6 +43,8 @@ def code_of(error: GoldrunError | OSError) -> Code:
         return error.code
     if isinstance(error, OSError):
         return Code.CANNOT_WRITE if error.filename is None else Code.BAD_PATH
+    if isinstance(error, ForeignFileError):
+        return Code.BAD_PATH
     if isinstance(error, ElementTypeError):
         return Code.BAD_DTYPE
     return Code.BAD_FORMAT if isinstance(error, LayoutError) else Code.DAMAGED

@@ -17,6 +17,7 @@ from goldrun.tasks.convert.ascend.folders import MAPPING_FILE, OVERFLOW_PREFIX, 
 from goldrun.tasks.convert.elements import open_stored
 from goldrun.tasks.convert.layouts import effective_layout
 from goldrun.tasks.convert.npy import plain_dtype, save_npy, write_elements
+from goldrun.tasks.host.outputs import is_foreign, refuse_foreign, replacing
 from goldrun.tasks.msaccucmp.conventions import Code, Refusal, code_of, existing, say
 from goldrun.tasks.msaccucmp.reformat import reformat
 from goldrun.tasks.msaccucmp.workers import on_every_core
@@ -25,6 +26,9 @@ FAILED_LIST = "convert_failed_file_list.txt"
 
 _NOT_DUMPS = {".csv", ".txt", ".json", ".log", ".md", ".npy", ".npz", ".bin", ".parquet"}
 _LONGEST_NAME = 254
+#: A line of mapping.csv has a number or a hash, and then the name of a dump or of a converted file.
+_MAPPING_SIGNATURE = rb"\W*(\d+|[0-9a-f]{32})\b.*(\.\d+\.\d+|put\.\d+\.|\.\d+\.bin)"
+_FAILED_LIST_SIGNATURE = rb"(/.*\n)+\Z"
 
 
 @dataclass(frozen=True)
@@ -108,15 +112,15 @@ def _noting_errors(outcome: Outcome) -> Iterator[None]:
 
 @contextmanager
 def _new_file(job: Job, stem: str, ending: str, outcome: Outcome) -> Iterator[Path]:
-    """A file that could not be written whole is removed."""
+    """Yields where to write the file, which replaces an earlier conversion of that dump only once it is whole."""
     name, true_name = f"{stem}.{ending}", f"{job.true_name}.{ending}"
     if len(name.encode(errors="replace")) > _LONGEST_NAME:
         name = uuid.uuid3(uuid.NAMESPACE_DNS, name).hex + Path(ending).suffix
-    try:
-        yield job.folder / name
-    except BaseException:
-        (job.folder / name).unlink(missing_ok=True)
-        raise
+    refuse_foreign(job.folder / name, rb"\x93NUMPY" if name.endswith(".npy") else b"")
+    if name != true_name:
+        refuse_foreign(job.folder / MAPPING_FILE, _MAPPING_SIGNATURE)
+    with replacing(job.folder / name) as partial:
+        yield partial
     outcome.written += 1
     outcome.renamed += [(name, true_name)] if name != true_name else []
 
@@ -172,8 +176,10 @@ def convert_files(jobs: list[Job], conversion: Conversion, out: Path, *, lists_f
             with (job.folder / MAPPING_FILE).open("a", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(outcome.renamed)
     say(f"Wrote {written} file{'s' * (written != 1)} to {out}.")
-    (out / FAILED_LIST).unlink(missing_ok=True)
+    if not is_foreign(out / FAILED_LIST, _FAILED_LIST_SIGNATURE):
+        (out / FAILED_LIST).unlink(missing_ok=True)
     if failed and lists_failures:
+        refuse_foreign(out / FAILED_LIST, _FAILED_LIST_SIGNATURE)
         (out / FAILED_LIST).write_text("".join(f"{path}\n" for path in failed), errors="surrogateescape")
         say(f"{len(failed)} of {len(jobs)} dumps were not converted whole. {out / FAILED_LIST} lists them.", "ERROR")
     return code

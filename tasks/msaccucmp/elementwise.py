@@ -1,6 +1,7 @@
 """`-op`: one tensor, element by element."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from goldrun.tasks.compare.kernel.totals import ZERO_GOLDEN
 from goldrun.tasks.compare.operand import BLOCK
 from goldrun.tasks.convert.layouts import PLAIN
 from goldrun.tasks.convert.npy import save_npy
+from goldrun.tasks.host.outputs import ForeignFileError, refuse_foreign, replacing
 from goldrun.tasks.msaccucmp.pairs import Pair
 from goldrun.tasks.msaccucmp.rows import Aligned
 
@@ -63,7 +65,7 @@ class ElementReport:
         )
         heading = f"Index,{axes},NPUDump,GroundTruth,AbsoluteError,RelativeError\n"
         count = min(math.prod(shape), limit or math.prod(shape))
-        save_npy(folder / f"{stem}.npy", sides.actual.array)
+        self._refuse_foreign_files(folder, stem, count)
 
         worst: dict[int, Any] = dict.fromkeys((_ABSOLUTE, _RELATIVE), np.empty((0, 6)))
         least = dict.fromkeys(worst, math.nan)
@@ -88,7 +90,19 @@ class ElementReport:
             summary += [f"Min{name}Error:{least[column]:.6f}", f"Max{name}Error:{most:.6f}"]
         path = folder / f"{stem}_summary.txt"
         path.write_text("\n".join(summary) + "\n", "utf-8")
+        with replacing(folder / f"{stem}.npy") as partial:
+            save_npy(partial, sides.actual.array)
         return path
+
+    def _refuse_foreign_files(self, folder: Path, stem: str, count: int) -> None:
+        parts = range(math.ceil(count / self.lines_per_file) if self.lines_per_file else 0)
+        for ending in ("absolute_error_topn", "relative_error_topn", *parts):
+            refuse_foreign(folder / f"{stem}_{ending}.csv", rb"Index,.*,NPUDump,GroundTruth,")
+        refuse_foreign(summary := folder / f"{stem}_summary.txt", rb"TotalCount:")
+        refuse_foreign(array := folder / f"{stem}.npy", rb"\x93NUMPY")
+        # An array bears no sign of its writer, and a golden may have this very name. Ours has a summary beside it.
+        if os.path.lexists(array) and not summary.exists():
+            raise ForeignFileError(array)
 
     def _append(self, stem: Path, heading: str, table: _Table, shape: Shape) -> None:
         parts, offsets = np.divmod(table[:, _INDEX].astype(np.int64), self.lines_per_file or 1)

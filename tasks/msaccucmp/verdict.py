@@ -1,6 +1,5 @@
 """Judges `compare`'s rows by the gates, and keeps them at full precision in tensors.parquet."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +7,10 @@ from pathlib import Path
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.tables import TENSORS
 from goldrun.tasks.compare.gates import is_named
+from goldrun.tasks.host.outputs import TABLE_SIGNATURE, refuse_foreign, replacing
 from goldrun.tasks.host.store import new_run_id
 from goldrun.tasks.msaccucmp.check import Judge
-from goldrun.tasks.msaccucmp.conventions import Code
+from goldrun.tasks.msaccucmp.conventions import Code, Refusal
 from goldrun.tasks.msaccucmp.rows import Row
 from goldrun.tasks.publish.parquet import table_writer
 
@@ -47,10 +47,18 @@ def check_failures(judged: Sequence[Judged], absent: Sequence[str], judge: Judge
     return found or ([] if any(counts) else ["no deciding tensor holds a value"])
 
 
+def table_path(folder: Path) -> Path:
+    """Returns where the table goes, unless that would replace anything but an earlier comparison's."""
+    if (folder / "cases.parquet").exists():
+        raise Refusal(f"-out {folder}: is a run's report, which never changes. Choose another.", Code.BAD_PATH)
+    refuse_foreign(path := folder / "tensors.parquet", TABLE_SIGNATURE)
+    return path
+
+
 def write_parquet(folder: Path, cases: Mapping[str, Sequence[Judged]]) -> Path:
     """Replaces the folder's earlier table in one step."""
-    run_id, partial = new_run_id(), folder / f".tensors-{os.getpid()}.partial"
-    with table_writer(partial, TENSORS) as add:
+    run_id, path = new_run_id(), table_path(folder)
+    with replacing(path) as partial, table_writer(partial, TENSORS) as add:
         for case_id, judged in cases.items():
             for each in judged:
                 row, pair, figures = each.row, each.row.pair, each.row.figures
@@ -79,4 +87,4 @@ def write_parquet(folder: Path, cases: Mapping[str, Sequence[Judged]]) -> Path:
                         },
                     }
                 )
-    return partial.replace(folder / "tensors.parquet")
+    return path

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.profiles import PS_PER_S, Peaks
 from goldrun.schemas.tables import OPS
+from goldrun.tasks.host.outputs import TABLE_SIGNATURE, refuse_foreign
 from goldrun.tasks.profile.ascend.folders import find_export
 from goldrun.tasks.profile.ascend.tasks import read_tasks
 from goldrun.tasks.profile.ascend.timeline import is_ascend_timeline, read_timeline
@@ -24,6 +25,11 @@ from goldrun.tasks.profile.op_profile import read_op_profile, write_op_profile
 from goldrun.tasks.profile.tree import Recording, build_tree, recording_of
 
 OPS_FILE, OP_PROFILE_FILE, TRACE_FILE = "ops.parquet", "op_profile.json", "trace.json"
+_SIGNATURES = {
+    OPS_FILE: TABLE_SIGNATURE,
+    OP_PROFILE_FILE: rb'\{"byCategory": \{"name": "by_category", .*"byCategoryExcludeIdle": ',
+    TRACE_FILE: rb'\{"displayTimeUnit":"ns","traceEvents":\[\{"ph": "M", [^}]*\{"name": "device"\}',
+}
 _REPEATED = [each.name for each in OPS if each.type == pa.string() and each.name != "name"]
 _LARGEST_JSON = 1 << 30
 _NO_PEAKS = "Utilisation needs the device's peaks: give --peak-gflops and --peak-bandwidth-gb-s."
@@ -118,6 +124,8 @@ def import_profile(path: Path, out: Path, given: Peaks, warmup: int) -> tuple[pa
         raise InputError(f"{path} would be overwritten. Choose another --out.")
     if (out / "cases.parquet").exists():
         raise InputError(f"{out} is a run's report, which never changes. Choose another --out.")
+    for each in written:
+        refuse_foreign(each, _SIGNATURES[each.name])
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

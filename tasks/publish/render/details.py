@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldrun.schemas.diagnoses import FAULT_KINDS
+from goldrun.schemas.errors import InputError
 from goldrun.schemas.tables import TABLES
-from goldrun.tasks.history.runs import Row, opened_table, status_of
+from goldrun.tasks.history.runs import Row, conformed, opened_table, status_of
 from goldrun.tasks.history.series import Series, figures_of
+from goldrun.tasks.host.progress import log
 from goldrun.tasks.publish.render.stored import StoredRun, figures_in_words, parsed
 
 _TENSOR_COLUMNS = (
@@ -46,17 +48,20 @@ def _by_case(
     folder: Path, name: str, columns: Sequence[str], reduce: Callable[[pa.Table], pa.Table] = lambda table: table
 ) -> Iterator[tuple[str, pa.Table]]:
     """A case's rows lie together. `reduce` keeps them from filling the memory."""
-    schema, current, kept = pa.schema(map(TABLES[name].field, ("case_id", *columns))), "", None
-    with opened_table(folder / f"{name}.parquet") as file:
-        for batch in file.iter_batches(1 << 16, columns=schema.names, use_threads=False):
-            # An older report lacks the newer columns.
-            table = pa.concat_tables([schema.empty_table(), pa.table(batch)], promote_options="default")
-            for case_id in pc.unique(table["case_id"]).to_pylist():
-                part = table.filter(pc.equal(table["case_id"], case_id))
-                if case_id != current and kept is not None:
-                    yield current, kept
-                kept = reduce(pa.concat_tables([kept, part]) if case_id == current else part)
-                current = case_id
+    names, current, kept = ["case_id", *columns], "", None
+    try:
+        with opened_table(folder / f"{name}.parquet", name) as file:
+            for batch in file.iter_batches(1 << 16, columns=names, use_threads=False):
+                table = conformed(pa.table(batch), name, names)
+                for case_id in pc.unique(table["case_id"]).to_pylist():
+                    part = table.filter(pc.equal(table["case_id"], case_id))
+                    if case_id != current and kept is not None:
+                        yield current, kept
+                    kept = reduce(pa.concat_tables([kept, part]) if case_id == current else part)
+                    current = case_id
+    except InputError as error:
+        log.warning("Skipped: %s", error)
+        return
     if kept is not None:
         yield current, kept
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from goldrun.schemas.diagnoses import FAULT_KINDS
-from goldrun.schemas.errors import InputError
 from goldrun.schemas.tables import CASES
 from goldrun.tasks.history.runs import Row, read_file, run_ids, status_of
 from goldrun.tasks.history.series import Series, read_series
@@ -108,9 +107,7 @@ class StoredRun:
 
     @classmethod
     def read(cls, store: Store, folder: Path) -> "StoredRun":
-        cases = [dict.fromkeys(CASES.names) | row for row in read_file(folder / "cases.parquet").to_pylist()]
-        if not cases:
-            raise InputError(f"{folder} has no cases. Name another run.")
+        cases = read_file(folder / "cases.parquet", "cases").to_pylist()
         earlier = _earlier(store, cases[0]["run_id"], cases[0]["name"])
         series = {row["case_id"]: Series([*earlier.get(row["case_id"], []), row][-_MOST_POINTS:]) for row in cases}
         return cls(folder, cases, series)

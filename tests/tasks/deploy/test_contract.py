@@ -26,6 +26,19 @@ def shell(site, script, *arguments, timed=False):
     return site.execute("test", lambda _: ["sh", "-c", script, "sh", *arguments], files={}, timed=timed)
 
 
+@pytest.mark.parametrize("kind", ["sshd", "dropbear", "adb"])
+def test_only_goldruns_own_old_files_are_cleared_from_a_workdir(kind, settings_of, site_on, project):
+    settings = settings_of(kind)
+    ours = [f"goldrun-content/{'0a' * 32}", "goldrun-run-0123456789ab/build/app"]
+    theirs = ["goldrun-content/notes.txt", f"goldrun-content/{'x' * 64}", f"goldrun-content/mine/{'0a' * 32}"]
+    theirs += ["goldrun-run-experiment01/ckpt.pt", "goldrun-run-ba9876543210", "data/a"]
+    paths = {name: project.write(f"on the board/{name}", name) for name in (*ours, *theirs)}
+    for path in Path(settings["workdir"]).rglob("*"):
+        os.utime(path, (0, 0))
+    shell(site_on(settings), "true")
+    assert [name for name, path in paths.items() if path.exists()] == theirs
+
+
 def contents(folder):
     """Without the log that a site adds."""
     paths = (path for path in folder.rglob("*") if path != folder / OUTPUT_FILE)

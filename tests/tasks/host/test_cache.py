@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from goldrun.tasks.host.cache import Cache
-from goldrun.tasks.host.store import Store
+from goldrun.tasks.host.store import Store, new_run_id
 
 
 def make(folder):
@@ -42,9 +42,12 @@ def test_a_failed_attempt_is_not_cached(tmp_path):
 
 def test_a_run_clears_a_killed_runs_scratch_but_not_a_live_ones(tmp_path):
     store = Store(tmp_path)
-    with store.working_on("live"):
-        (store.work("killed") / "dumps").mkdir(parents=True)
-        with store.working_on("new"):
-            assert store.work("live").exists()
-            assert not store.work("killed").exists()
-    assert not store.work("live").exists()
+    live, killed, unmarked = (f"20260101T00000000{n}-0000" for n in range(3))
+    with store.working_on(live):
+        (store.work(killed) / "dumps").mkdir(parents=True)
+        (store.work(killed) / "alive.lock").touch()
+        store.work(unmarked).mkdir()
+        (store.work(f"{killed}-freed") / "dumps").mkdir(parents=True)
+        with store.working_on(new := new_run_id()):
+            assert {path.name for path in store.root.glob("work/*")} == {live, new, "sweep.lock"}
+    assert not store.work(live).exists()
