@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from prefect.logging import get_logger
 from prefect.runner import Runner
 from pydantic import BaseModel
 
@@ -73,7 +74,11 @@ def main() -> None:
                 print(explain(error), file=answer)
                 return
             print(file=answer)
-        asyncio.run(runner.start())
+        try:
+            asyncio.run(runner.start())
+        except Exception:
+            get_logger("runner").exception("The runner has given up.")
+            sys.exit(1)
 
 
 if __name__ == "__main__":

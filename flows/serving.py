@@ -142,6 +142,8 @@ def _run(served: Sequence[ServedConfig], store: Store, port: int, *, watch: bool
         if server and server.poll() is not None:
             raise ServerError(f"The Prefect server has died. Its log is {log_file}.")
         if runner.poll() is not None:
+            if client.api_healthcheck():
+                raise ServerError(f"The Prefect server at {url} does not answer. Start it, then `goldrun serve`.")
             raise ServerError(f"Prefect's runner ended with status {runner.returncode}. --prefect-logs shows its log.")
 
     with ExitStack() as stack:

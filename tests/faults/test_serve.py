@@ -75,7 +75,12 @@ class Lab:
         return found
 
     def wait_for_timing(self):
-        wait_until(lambda: self.processes("main.py") and list(self.project.folder.glob("artifacts/*/plan.json")), 180)
+        def app_runs():
+            """Only the app works in a folder other than the project's."""
+            with suppress(OSError):
+                return any(Path(f"/proc/{pid}/cwd").readlink() != self.project.folder for pid in self.processes())
+
+        wait_until(lambda: "Task run 'deploy" in self.output.read_text() and app_runs(), 180)
 
     def wait_for_post(self, words):
         return wait_until(lambda: self.chat.saying(words), 180, (words, self.chat.posts))
@@ -161,7 +166,7 @@ def test_the_users_server_dying_stops_the_heartbeat_and_is_posted(lab, request):
     os.killpg(server.pid, signal.SIGKILL)
     time.sleep(20)
     beats = lab.chat.beats
-    lab.wait_for_post("goldrun serve")
+    lab.wait_for_post(f"{server.url} does not answer")
     assert lab.chat.beats == beats
 
 
