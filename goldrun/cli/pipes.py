@@ -24,7 +24,7 @@ def _tolerant(stream: TextIO, errors: str) -> TextIO:
 
 def outlive_closed_pipes() -> None:
     """Discards what is printed to a closed pipe. Streams that a calling program has put in place are left alone."""
-    if sys.stdout and sys.stdout is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and sys.stdout:
         sys.stdout = _tolerant(sys.stdout, "replace")
-    if sys.stderr and sys.stderr is sys.__stderr__:
+    if sys.stderr is sys.__stderr__ and sys.stderr:
         sys.stderr = _tolerant(sys.stderr, "backslashreplace")

@@ -1,5 +1,6 @@
 """Finds stored runs and reads their tables."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -81,8 +82,15 @@ def opened_table(path: Path, table: str) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path} cannot be read: {str(error)[:120]}") from error
 
 
+@functools.cache
+def _schema_of(table: str, columns: tuple[str, ...]) -> pa.Schema:
+    return pa.schema(map(_SCHEMAS[table].field, columns))
+
+
 def conformed(found: pa.Table, table: str, columns: Sequence[str]) -> pa.Table:
     """Returns the columns in goldrun's types, which pandas and others change. Those that a file lacks are null."""
+    if found.schema.equals(_schema_of(table, tuple(columns))):
+        return found
     present = dict(zip(found.column_names, found.columns, strict=True))
 
     def column(name: str) -> pa.ChunkedArray:

@@ -1,6 +1,7 @@
 """One odd file does not stop a store."""
 
 import json
+import logging
 import shutil
 
 import pandas as pd
@@ -27,11 +28,12 @@ def released(project):
 
 
 @pytest.fixture
-def caplog(caplog, monkeypatch):
-    """Listens to goldrun's own logger, since importing Prefect replaces the root's handlers."""
-    monkeypatch.setattr(log, "handlers", [caplog.handler])
-    monkeypatch.setattr(log, "propagate", False)
-    return caplog
+def said(monkeypatch):
+    """goldrun's warnings. caplog would miss a run's, as a run silences its handler with Prefect's."""
+    messages, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    monkeypatch.setattr(log, "handlers", [handler])
+    return messages
 
 
 def answer(project, *words):
@@ -50,7 +52,7 @@ def with_other_types(frame):
 
 
 @pytest.mark.parametrize("change", [lambda frame: frame, with_other_types], ids=["as it is", "other types"])
-def test_tables_that_pandas_saved_again_are_simply_read(project, released, caplog, change):
+def test_tables_that_pandas_saved_again_are_simply_read(project, released, said, change):
     def shown():
         answers = [answer(project, *words) for words in (["history"], ["diff", *released], ["report", "--rebuild"])]
         folder = project.store.report(released[1])
@@ -61,7 +63,7 @@ def test_tables_that_pandas_saved_again_are_simply_read(project, released, caplo
         for path in project.store.report(run_id).glob("*.parquet"):
             save_with_pandas(path, change)
         assert shown() == before
-    assert caplog.messages == []
+    assert said == []
 
 
 def edit(**columns):
@@ -81,15 +83,15 @@ ODD = {
 
 
 @pytest.mark.parametrize("spoil", ODD.values(), ids=ODD)
-def test_an_odd_run_is_named_once_and_skipped(project, caplog, spoil):
+def test_an_odd_run_is_named_once_and_skipped(project, said, spoil):
     first, middle, last, future = (write_report(project.store, night, [case()]) for night in (0, 1, 2, 30_000))
     for folder in (middle, future):
         spoil(folder / "cases.parquet")
     project.store.report("20269999T999999999-0000").mkdir()
 
     def named():
-        found = [sum(folder.name in message for message in caplog.messages) for folder in (middle, future)]
-        caplog.clear()
+        found = [sum(folder.name in message for message in said) for folder in (middle, future)]
+        said.clear()
         return found
 
     assert ([trend["runs"] for trend in answer(project, "history")], named()) == ([2], [1, 1])
@@ -102,14 +104,14 @@ def test_an_odd_run_is_named_once_and_skipped(project, caplog, spoil):
 
 
 @pytest.mark.parametrize("name", ["tensors", "ops", "timings", "counters"])
-def test_a_page_and_a_diff_do_without_a_table_that_is_unrelated(project, released, caplog, name):
+def test_a_page_and_a_diff_do_without_a_table_that_is_unrelated(project, released, said, name):
     ODD["unrelated"](path := project.store.report(released[1]) / f"{name}.parquet")
     answer(project, "diff", *released)
     assert "dense1" in answer(project, "report")["problems"][0]["sentence"]
-    assert (str(path) in caplog.text, path.with_name("report.html").exists()) == (True, True)
+    assert (str(path) in "".join(said), path.with_name("report.html").exists()) == (True, True)
 
 
-def test_a_gated_run_and_its_approval_pass_over_odd_files(served, released, caplog):
+def test_a_gated_run_and_its_approval_pass_over_odd_files(served, released, said):
     root, (approval,) = served.store.root, served.store.root.glob("goldens/*/*/*")
     save_with_pandas(served.store.report(released[0]) / "cases.parquet")
     odd = [served.write("store/accepted/cut.parquet", next(root.glob("accepted/*")).read_bytes()[:100])]
@@ -121,10 +123,10 @@ def test_a_gated_run_and_its_approval_pass_over_odd_files(served, released, capl
     run = goldrun.run(served.folder / "net.yaml", root, settings=settings)
     assert (run.passed, (run.report / "report.html").exists()) == (True, True)
     assert answer(served, "approve", "latest", "--yes")["run_id"] == run.run_id
-    assert [path for path in odd if str(path) not in caplog.text] == []
+    assert [path for path in odd if str(path) not in "".join(said)] == []
 
 
-def test_a_damaged_approval_stops_only_the_runs_that_it_might_judge(project, released, caplog):
+def test_a_damaged_approval_stops_only_the_runs_that_it_might_judge(project, released, said):
     (folder,) = project.store.root.glob("goldens/*/*/*")
     record = json.loads((folder / "approval.json").read_bytes())
 
@@ -133,7 +135,7 @@ def test_a_damaged_approval_stops_only_the_runs_that_it_might_judge(project, rel
         return approved_goldens(ApprovedGolden(kind="approved"), project.store, key, FUTURE, *hashes)
 
     older = project.write(folder.with_name("20200101T000000000-0000") / "approval.json", "{")
-    assert (goldens().digest, str(older) in caplog.text) == (record["tensors_hash"], True)
+    assert (goldens().digest, str(older) in "".join(said)) == (record["tensors_hash"], True)
     older.parent.rename(folder.with_name("20980101T000000000-0000"))
     with pytest.raises(InputError, match="is damaged"):
         goldens()
