@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNEL := $(wildcard tasks/compare/kernel/*.[ch])
+KERNEL := $(wildcard goldrun/tensors/kernel/*.[ch])
 
 # The tools for the tests are compiled as they are imported, which must then happen only once.
 unexport PYTHONDONTWRITEBYTECODE

@@ -2,12 +2,12 @@
 
 from setuptools import Extension, setup
 
-KERNEL = "goldrun/tasks/compare/kernel"
+KERNEL = "goldrun/tensors/kernel"
 
 setup(
     ext_modules=[
         Extension(
-            "goldrun.tasks.compare.kernel._native",
+            "goldrun.tensors.kernel._native",
             sources=[f"{KERNEL}/{name}.c" for name in ("module", "portable", "avx2")],
             depends=[f"{KERNEL}/kernel.h"],
             # A contracted multiply-add would dequantise differently from ONNX and NumPy.

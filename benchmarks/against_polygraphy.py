@@ -12,7 +12,7 @@ import goldrun
 from benchmarks.bench import MODELS, Bench
 from benchmarks.figures import figure
 from benchmarks.processes import GOLDRUN, cost_of
-from goldrun.tasks.host.progress import log
+from goldrun.system.progress import log
 
 POLYGRAPHY = GOLDRUN.with_name("polygraphy")
 ALTERED = "stage3/block2/spatial/conv"

@@ -10,22 +10,22 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from goldrun.data.prepare import prepare_inputs
+from goldrun.diagnosis.allowance import Allowances
+from goldrun.diagnosis.replay import Observation, Replay
+from goldrun.diagnosis.sample import Finding, SampleDiagnosis
+from goldrun.models.onnx.graph import Network
+from goldrun.models.onnx.quantised import with_absorbed_activations
+from goldrun.models.recipe import Recipe
+from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.engines import as_further_output
 from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.schemas.records import RawDumps
 from goldrun.schemas.tensors import RawTensor
-from goldrun.tasks.build.onnx.app import as_further_output
-from goldrun.tasks.build.onnx.quantised import with_absorbed_activations
-from goldrun.tasks.build.onnx.recipe import Recipe
-from goldrun.tasks.compare.operand import Operand
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.convert.manifest import TensorFolder
-from goldrun.tasks.convert.npy import load
-from goldrun.tasks.diagnose.allowance import Allowances
-from goldrun.tasks.diagnose.network import Network
-from goldrun.tasks.diagnose.replay import Observation, Replay
-from goldrun.tasks.diagnose.sample import Finding, SampleDiagnosis
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.inputs.prepare import prepare_inputs
+from goldrun.store.layout import Store
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import load
+from goldrun.tensors.operand import Operand
 
 ROOT = Path(__file__).parents[1]
 STORE = Store(ROOT / ".goldrun")
@@ -62,7 +62,7 @@ class Bench:
             "session_config": self.recipe.session_config,
             "suffixes": {name: as_further_output(name).hex() for name in tensors},
         }  # fmt: skip
-        engine = importlib.import_module(f"goldrun.tasks.build.onnx.runner.on_{runtime}").Engine(request)
+        engine = importlib.import_module(f"goldrun.runner.on_{runtime}").Engine(request)
         outputs = {spec.name for spec in self.reference.outputs}
         engine.load([name for name in tensors if name not in outputs])
         return engine

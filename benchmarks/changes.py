@@ -13,7 +13,7 @@ import goldrun
 from benchmarks.figures import figure
 from benchmarks.processes import GOLDRUN, interleaved
 from goldrun.schemas.tables import TABLES
-from goldrun.tasks.publish.parquet import table_writer
+from goldrun.store.parquet import table_writer
 
 PLAIN_READ = "import glob, pyarrow.parquet as pq; pq.read_table(glob.glob('store/reports/*/cases.parquet'))"
 

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 from benchmarks.bench import MODELS, Bench
 from benchmarks.figures import figure
-from goldrun.tasks.host.store import Store
+from goldrun.store.layout import Store
 
 BUILDS = [("onnxruntime", each) for each in ("fp32", "fp16", "bf16", "int8")] + [
     ("openvino", each) for each in ("fp32", "bf16", "int8")

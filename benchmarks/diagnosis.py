@@ -12,9 +12,9 @@ import onnx
 from benchmarks.bench import MODELS, Bench
 from benchmarks.faults import Fault, enlarge, plant
 from benchmarks.figures import figure
-from goldrun.tasks.compare.metrics import measure
-from goldrun.tasks.diagnose.sample import Finding
-from goldrun.tasks.host.store import Store
+from goldrun.diagnosis.sample import Finding
+from goldrun.store.layout import Store
+from goldrun.tensors.metrics import measure
 
 #: For each precision: its runtime, and the smallest error that a fault's size is a multiple of.
 BUILDS = {

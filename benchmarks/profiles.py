@@ -11,15 +11,15 @@ import onnx
 from benchmarks.bench import MODELS, STORE
 from benchmarks.figures import figure
 from benchmarks.processes import GOLDRUN, interleaved
+from goldrun.data.prepare import prepare_inputs
+from goldrun.devices.kinds import open_site
+from goldrun.profiles.estimates import estimate_work
+from goldrun.profiles.tree import build_tree, recording_of
+from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import expand_cases, load_document
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.convert.manifest import TensorFolder
-from goldrun.tasks.convert.npy import load
-from goldrun.tasks.deploy.devices import open_site
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.inputs.prepare import prepare_inputs
-from goldrun.tasks.profile.tree import build_tree, recording_of
-from goldrun.tasks.profile.work.case import estimate_work
+from goldrun.store.layout import Store
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import load
 
 ROWS = 1_000_000
 PIPES = {"aic": ("mac", "scalar", "mte1", "mte2", "fixpipe"), "aiv": ("vec", "scalar", "mte2", "mte3")}

@@ -17,13 +17,13 @@ from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.bench import MODELS, STORE
 from benchmarks.figures import figure
+from goldrun.checks.baseline.validation import time_both
+from goldrun.data.prepare import prepare_inputs
+from goldrun.devices.kinds import open_site
+from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import expand_cases, load_document
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.deploy.devices import open_site
-from goldrun.tasks.host.process import supervised
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.inputs.prepare import prepare_inputs
-from goldrun.tasks.validate.case import time_both
+from goldrun.store.layout import Store
+from goldrun.system.process import supervised
 
 BUDGET_S = 40
 #: Spins and sleeps by turns, for up to a second or so each.

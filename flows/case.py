@@ -10,29 +10,29 @@ from prefect import State, flow
 from prefect.states import Completed, Failed
 from prefect.utilities.annotations import quote
 
+from goldrun.checks.baseline.task import hold_against_baseline
+from goldrun.checks.batches import plan_batches
+from goldrun.devices.kinds import open_site
 from goldrun.flows.interruptions import unmasking_interruptions
-from goldrun.flows.leases import sharing_devices
+from goldrun.flows.server.leases import sharing_devices
+from goldrun.history.task import check_history
+from goldrun.profiles.speed import summarise
+from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import InputError, exit_code_of, explain
 from goldrun.schemas.records import CaseResult
-from goldrun.tasks.build.task import build_app
-from goldrun.tasks.compare.task import compare
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.convert.task import convert
-from goldrun.tasks.deploy.devices import open_site
-from goldrun.tasks.deploy.task import deploy
-from goldrun.tasks.diagnose.task import diagnose, in_batches
-from goldrun.tasks.golden.task import make_goldens
-from goldrun.tasks.history.task import check_history
-from goldrun.tasks.host.locks import host_work
-from goldrun.tasks.host.pulse import pulsing
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.inputs.task import make_inputs
-from goldrun.tasks.profile.batches import plan_batches
-from goldrun.tasks.profile.speed import summarise
-from goldrun.tasks.profile.task import count, dump_tensors, time_app, time_operators
-from goldrun.tasks.publish.results import CaseFolder
-from goldrun.tasks.validate.task import hold_against_baseline
+from goldrun.store.layout import Store
+from goldrun.store.results import CaseFolder
+from goldrun.system.locks import host_work
+from goldrun.system.pulse import pulsing
+from goldrun.tasks.build import build_app
+from goldrun.tasks.compare import compare
+from goldrun.tasks.convert import convert
+from goldrun.tasks.deploy import deploy
+from goldrun.tasks.diagnose import diagnose, in_batches
+from goldrun.tasks.golden import make_goldens
+from goldrun.tasks.inputs import make_inputs
+from goldrun.tasks.profile import count, dump_tensors, time_app, time_operators
 
 
 def _run_stages(context: CaseContext, run_id: str, folder: CaseFolder, scratch: Path, result: CaseResult) -> None:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+from goldrun.report.summary import status_word
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.records import CaseResult
-from goldrun.tasks.host.progress import log
-from goldrun.tasks.host.pulse import is_lifeless
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.publish.results import CaseFolder
-from goldrun.tasks.publish.summary import status_word
+from goldrun.store.layout import Store
+from goldrun.store.results import CaseFolder
+from goldrun.system.progress import log
+from goldrun.system.pulse import is_lifeless
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
+from goldrun.devices.kinds import open_device
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.jobs import Job
 from goldrun.flows.subflows import Subflows
 from goldrun.schemas.config.unattended import Executor
 from goldrun.schemas.errors import explain
-from goldrun.tasks.deploy.devices import open_device
-from goldrun.tasks.host.progress import log
-from goldrun.tasks.host.stopping import Stop, current_stop
+from goldrun.system.progress import log
+from goldrun.system.stopping import Stop, current_stop
 
 _POLL_S = 1
 _UNEXPLAINED = "See the logs of the scheduler and its workers, which all need this version of goldrun."

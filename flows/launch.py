@@ -6,23 +6,23 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from goldrun.flows.boot import Boot, head_start
+from goldrun.checks.preflight import check_cases
+from goldrun.checks.resume import drop_outdated_results, interrupted_run
+from goldrun.flows.server.boot import Boot, head_start
 from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.schemas.config.fields import HUB_PREFIX
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import GoldrunError, ServerError, explain
 from goldrun.schemas.records import CaseResult, RunResult
-from goldrun.tasks.host.progress import log
-from goldrun.tasks.host.store import Store, new_run_id
-from goldrun.tasks.preflight import check_cases
-from goldrun.tasks.publish.results import CaseFolder, read_run, write_plan
-from goldrun.tasks.resume import drop_outdated_results, interrupted_run
+from goldrun.store.layout import Store, new_run_id
+from goldrun.store.results import CaseFolder, read_run, write_plan
+from goldrun.system.progress import log
 
 
 def _run_flow(
     store: Store, run_id: str, config: Config, config_folder: Path, boot: Boot | None, *, prefect_logs: bool
 ) -> None:
-    from goldrun.flows.server import prefect_server, shared_server
+    from goldrun.flows.server.connection import prefect_server, shared_server
 
     with ExitStack() as stack:
         if config.executor.kind == "workers" or config.executor.address:

@@ -10,12 +10,12 @@ from prefect.utilities.annotations import quote
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.jobs import Job
 from goldrun.flows.lanes import run_in_lanes, task_runner
-from goldrun.flows.notices import post_run
+from goldrun.flows.server.notices import post_run
+from goldrun.report.summary import headline
 from goldrun.schemas.errors import GoldrunError
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.publish.results import read_plan, read_run
-from goldrun.tasks.publish.summary import headline
-from goldrun.tasks.publish.task import attach_artifacts, publish, publish_copy
+from goldrun.store.layout import Store
+from goldrun.store.results import read_plan, read_run
+from goldrun.tasks.publish import attach_artifacts, publish, publish_copy
 
 
 def _run_and_publish(store: Store, run_id: str, config_folder: Path, *, shared_server: bool) -> State[Any]:
@@ -26,7 +26,7 @@ def _run_and_publish(store: Store, run_id: str, config_folder: Path, *, shared_s
     ]
     jobs = [job for job in jobs if job.folder.read_result() is None]
     if config.executor.kind == "workers":
-        from goldrun.flows.workers import run_on_workers
+        from goldrun.flows.server.workers import run_on_workers
 
         run_on_workers(jobs, config.executor.pool)
     else:

@@ -86,13 +86,13 @@ def detect_changes(values: Iterable[float | None], *, min_effect: float = 0.02) 
 
     Each has the `index` of the first point at the new level, and the levels `before` and `after`.
     """
-    from goldrun.tasks.history import changes
+    from goldrun.history import changes
 
     return changes.detect_changes(values, min_effect)
 
 
 def compare_arrays(actual: ArrayLike, golden: ArrayLike, *, threads: int | None = None) -> TensorMetrics:
     """Every metric of two arrays of one shape, in one pass. Different shapes raise InputError."""
-    from goldrun.tasks.compare import metrics
+    from goldrun.tensors import metrics
 
     return metrics.compare_arrays(actual, golden, threads=threads)

@@ -8,8 +8,8 @@ from goldrun.schemas.interfaces import App, CommandResult, Device, ProfilingDevi
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 from goldrun.schemas.records import Batch, Build, InputSet, RawDumps, Timing
 from goldrun.schemas.tensors import Packing, Quantisation, RawTensor
-from goldrun.tasks.host.cache import Cache
-from goldrun.tasks.host.process import run_process
+from goldrun.store.cache import Cache
+from goldrun.system.process import run_process
 
 __all__ = [
     "App", "AppConfig", "Batch", "Build", "Cache", "CommandResult", "Config", "Device", "DeviceConfig", "InputSet",

@@ -10,9 +10,9 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
-from goldrun.tasks.host.locks import host_work
-from goldrun.tasks.host.progress import log
-from goldrun.tasks.host.stopping import current_stop
+from goldrun.system.locks import host_work
+from goldrun.system.progress import log
+from goldrun.system.stopping import current_stop
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from goldrun.tasks.host.process import supervised
+from goldrun.system.process import supervised
 from tests.project import wait_until
 
 

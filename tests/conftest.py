@@ -1,17 +1,24 @@
 import gc
+import json
 import os
 import sys
 import tempfile
+from contextlib import ExitStack
 from dataclasses import astuple
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
+from pydantic import TypeAdapter
 
 import goldrun  # noqa: F401  (switches telemetry off before any dependency is imported)
-from tests.boards import ssh_server
+from goldrun.devices.kinds import open_device
+from goldrun.devices.site import DeviceSite
+from goldrun.schemas.config.devices import AnyDevice
+from tests.boards import Link, ssh_server
 from tests.prefect_server import PrefectServer
-from tests.project import Project
+from tests.project import ROOT, Project
 from tests.stand_ins.ascend.adc import daemon
 from tests.stand_ins.ascend.toolkit import install
 
@@ -105,3 +112,39 @@ def ada(sshd, toolkit):
     """An `adc` device's config, and the jobs that its daemon gets."""
     with daemon(sshd.home) as (port, jobs):
         yield sshd.device(kind="adc", adc=str(toolkit / "bin" / "adc"), adc_port=port, python=sys.executable), jobs
+
+
+@pytest.fixture
+def settings_of(request, project, monkeypatch):
+    """The config of each kind of device, with a work folder in the project."""
+
+    def settings(kind):
+        workdir = str(project.folder / "on the board")
+        if kind == "local":
+            return {"kind": "local"}
+        if kind == "adb":
+            monkeypatch.setenv("PATH", f"{ROOT / 'tests' / 'stand_ins'}:{os.environ['PATH']}")
+            example = yaml.safe_load((ROOT / "configs" / "spiking" / "spiking-adb.yaml").read_text())
+            return example["devices"]["phone"] | {"workdir": workdir, "recover": [], "backoff_s": 0}
+        return request.getfixturevalue(kind).device(workdir=workdir)
+
+    return settings
+
+
+@pytest.fixture
+def site_on(tmp_path):
+    with ExitStack() as stack:
+
+        def site(settings, timeout_s=60):
+            config = TypeAdapter(AnyDevice).validate_json(json.dumps(settings))
+            options = {"name": "the board", "scratch": tmp_path, "logs": tmp_path / "logs", "timeout_s": timeout_s}
+            return stack.enter_context(DeviceSite(open_device(config, tmp_path), config, **options))
+
+        yield site
+
+
+@pytest.fixture
+def link(sshd):
+    link = Link(sshd.port)
+    yield link
+    link.close()

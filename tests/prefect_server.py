@@ -10,7 +10,7 @@ from pathlib import Path
 
 import httpx
 
-from goldrun.tasks.host.process import supervised
+from goldrun.system.process import supervised
 from tests.boards import free_port
 from tests.project import is_running, wait_until
 

@@ -16,11 +16,11 @@ from click.testing import CliRunner
 from onnx import numpy_helper
 
 import goldrun
+from goldrun.checks.preflight import check_cases
 from goldrun.cli import main
+from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import expand_cases, load_document
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.host.store import Store
-from goldrun.tasks.preflight import check_cases
+from goldrun.store.layout import Store
 
 ROOT = Path(__file__).parents[1]
 GOLDRUN = [sys.executable, "-m", "goldrun"]

@@ -10,9 +10,9 @@ import pytest
 import goldrun
 from benchmarks.bench import MODELS
 from benchmarks.profiles import onnx_tool_flops, profile_of
+from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import expand_cases, load_document
-from goldrun.tasks.context import CaseContext
-from goldrun.tasks.host.sources import fetch
+from goldrun.store.sources import fetch
 from tests.project import QUICK, ROOT, artifact, table
 
 pytestmark = pytest.mark.models

@@ -15,9 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from goldrun.cli import main
+from goldrun.msaccucmp import workers
 from goldrun.schemas.errors import InputError
-from goldrun.tasks.host.gc import collect_garbage
-from goldrun.tasks.msaccucmp import workers
+from goldrun.store.gc import collect_garbage
 from tests.ascend import TIME, tensor, write_dump
 from tests.project import ROOT
 from tests.stored import case, write_report

@@ -28,9 +28,9 @@ def check(config: str, store: str | None, devices: tuple[str, ...], settings: tu
     document = load_document(config, settings)
     cases = expand_cases(document, devices)
 
+    from goldrun.checks.preflight import check_cases
     from goldrun.cli.terminal import print_cases
-    from goldrun.tasks.host.store import Store
-    from goldrun.tasks.preflight import check_cases
+    from goldrun.store.layout import Store
 
     checked = check_cases(document, cases, Store.at(store))
     if as_json:

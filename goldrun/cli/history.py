@@ -9,11 +9,11 @@ from rich.console import Console
 from goldrun.cli.options import json_option, store_option
 from goldrun.cli.output import print_json
 from goldrun.cli.text import open_console, plain, table_of
-from goldrun.tasks.host.store import Store
+from goldrun.store.layout import Store
 
 if TYPE_CHECKING:
-    from goldrun.tasks.history.movers import Movers
-    from goldrun.tasks.history.trends import CaseDiff, Step, Trend
+    from goldrun.history.movers import Movers
+    from goldrun.history.trends import CaseDiff, Step, Trend
 
 _BARS = "▁▂▃▄▅▆▇█"
 _TITLES = {"latency_p50_ms": "p50 ms", "output_distance": "distance"}
@@ -64,7 +64,7 @@ def history(name: str | None, store: str | None, device: str | None, last: int |
     \b
     Example: goldrun history resnet50 --last 60
     """
-    from goldrun.tasks.history.trends import find_trends
+    from goldrun.history.trends import find_trends
 
     trends, console = find_trends(Store.at(store), name, device, last), open_console()
     if as_json:
@@ -104,8 +104,8 @@ def diff(a: str, b: str, store: str | None, as_json: bool) -> None:
     \b
     Example: goldrun diff previous latest
     """
-    from goldrun.tasks.history.runs import find_run
-    from goldrun.tasks.history.trends import diff_runs
+    from goldrun.history.trends import diff_runs
+    from goldrun.store.runs import find_run
 
     opened, console = Store.at(store), open_console()
     first, second = find_run(opened, a), find_run(opened, b)

@@ -37,8 +37,8 @@ def import_profile(
     Example: goldrun import-profile PROF_000001_20260511 --out profile --peak-gflops 280000
     """
     from goldrun.cli.profiles import import_as_json, print_import
+    from goldrun.profiles import files
     from goldrun.schemas.profiles import Peaks
-    from goldrun.tasks.profile import files
 
     if any(map(math.isnan, filter(None, (peak_gflops, peak_bandwidth_gb_s)))):
         raise click.UsageError("A peak must be a number.")

@@ -31,14 +31,14 @@ def init(model: str, given: dict[str, int], force: bool, store: str | None) -> N
     \b
     Example: goldrun init net.onnx --dim N=4
     """
+    from goldrun.cli.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter
     from goldrun.cli.text import say
+    from goldrun.runtimes.engines import OnnxApp
     from goldrun.schemas.config.apps import OnnxAppConfig
     from goldrun.schemas.config.fields import HUB_PREFIX
     from goldrun.schemas.config.json_schema import config_schema
-    from goldrun.tasks.build.onnx.app import OnnxApp
-    from goldrun.tasks.host.outputs import is_foreign, replacing
-    from goldrun.tasks.host.store import Store
-    from goldrun.tasks.inputs.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter
+    from goldrun.store.layout import Store
+    from goldrun.system.outputs import is_foreign, replacing
 
     if not (model.startswith(HUB_PREFIX) or Path(model).expanduser().is_file()):
         raise InputError(f"{model} is not a file. Name an .onnx file, or hf://owner/repo/path.")

@@ -17,10 +17,10 @@ from goldrun.cli.vendor import (
     side_options,
     tensor_options,
 )
-from goldrun.tasks.msaccucmp.conventions import Code, existing, output_folder, say
+from goldrun.msaccucmp.conventions import Code, existing, output_folder, say
 
 if TYPE_CHECKING:
-    from goldrun.tasks.msaccucmp.check import Judge
+    from goldrun.msaccucmp.check import Judge
 
 _out_option = click.option("-out", "--output", metavar="DIR", help="Where results go.  [default: the current folder]")
 _scripts_option = click.option(
@@ -32,7 +32,7 @@ def _judge(check: bool, precision: str | None, gates: tuple[str, ...]) -> "Judge
     refuse_if(not check and (precision or gates), "--precision and --gate need --check.")
     if not check:
         return None
-    from goldrun.tasks.msaccucmp.check import Judge
+    from goldrun.msaccucmp.check import Judge
 
     return Judge.of(gates, precision)
 
@@ -57,8 +57,8 @@ def file_compare(mine: str, golden: str, output: str, dtype: str | None, **check
     \b
     Example: goldrun file_compare -m y.npy -g golden.npy -out results
     """
-    from goldrun.tasks.msaccucmp.algorithms import ONE_PASS, Algorithms
-    from goldrun.tasks.msaccucmp.two_files import compare_two_files
+    from goldrun.msaccucmp.algorithms import ONE_PASS, Algorithms
+    from goldrun.msaccucmp.two_files import compare_two_files
 
     return compare_two_files(mine, golden, Algorithms(ONE_PASS), dtype=dtype, judge=_judge(**checks), out=output)
 
@@ -86,7 +86,7 @@ def convert(
     \b
     Example: goldrun convert -d dumps/ -out arrays -f original
     """
-    from goldrun.tasks.msaccucmp.convert import Conversion, convert_files, find_jobs
+    from goldrun.msaccucmp.convert import Conversion, convert_files, find_jobs
 
     if kind.lower() not in ("npy", "bin", "msnpy"):
         raise click.UsageError(f"goldrun does not support -t {kind}. Use npy, bin or msnpy.")
@@ -144,7 +144,7 @@ def compare(**given: Any) -> Code:
     \b
     Example: goldrun compare -m dumps/ -g goldens/ -f model.json -out results --check
     """
-    from goldrun.tasks.msaccucmp.algorithms import choose_algorithms
+    from goldrun.msaccucmp.algorithms import choose_algorithms
 
     def any_of(*names: str) -> bool:
         return any(given[name] is not None and given[name] is not False for name in names)
@@ -177,7 +177,7 @@ def compare(**given: Any) -> Code:
     judge = _judge(given["check"], given["precision"], given["gates"])
 
     if all(path.suffix.lower() == ".npy" and path.is_file() for path in (mine, golden)):
-        from goldrun.tasks.msaccucmp.two_files import compare_two_files
+        from goldrun.msaccucmp.two_files import compare_two_files
 
         for_folders = any_of("graph", "quantisation", "unfused", "mapping", "overflow", "advisor", "op_name")
         refuse_if(for_folders, "-f, -q, -cf, -map, -overflow_detection, -advisor and -op are for folders.")
@@ -185,9 +185,9 @@ def compare(**given: Any) -> Code:
             say("-out is not used: for two files, `compare` only prints. `file_compare` saves.", "WARNING")
         return compare_two_files(str(mine), str(golden), algorithms, dtype=given["dtype"], judge=judge)
 
-    from goldrun.tasks.msaccucmp.check import Judge
-    from goldrun.tasks.msaccucmp.compare import Request, compare_folders
-    from goldrun.tasks.msaccucmp.elementwise import ElementReport
+    from goldrun.msaccucmp.check import Judge
+    from goldrun.msaccucmp.compare import Request, compare_folders
+    from goldrun.msaccucmp.elementwise import ElementReport
 
     flags = {"graph": "-f", "quantisation": "-q", "unfused": "-cf"}
     graphs = {name: None if given[name] is None else existing(given[name], flag) for name, flag in flags.items()}

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.live import Live
 
 from goldrun.cli.text import plain
-from goldrun.tasks.host.progress import log
+from goldrun.system.progress import log
 
 
 class _Progress(logging.Handler):

@@ -27,10 +27,10 @@ def report(run: str, store: str | None, out: str | None, rebuild: bool, opens: b
     Example: goldrun report --out public
     """
     from goldrun.cli.text import nearby, say
-    from goldrun.tasks.history.runs import find_run
-    from goldrun.tasks.host.store import Store
-    from goldrun.tasks.publish.render import PAGE, RENDERINGS, render
-    from goldrun.tasks.publish.render.stored import StoredRun, run_as_json
+    from goldrun.report.render import PAGE, RENDERINGS, render
+    from goldrun.report.render.stored import StoredRun, run_as_json
+    from goldrun.store.layout import Store
+    from goldrun.store.runs import find_run
 
     opened = Store.at(store)
     tables = opened.report(find_run(opened, run))

@@ -24,12 +24,12 @@ def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunRes
     tune_for_one_run()
     from goldrun.cli.progress import live_progress
     from goldrun.cli.terminal import print_run
-    from goldrun.tasks.host.store import Store
+    from goldrun.store.layout import Store
 
     with live_progress():
         result = (goldrun.validate if "baseline" in options else goldrun.run)(config, **options)
     if as_json:
-        from goldrun.tasks.publish.render.stored import StoredRun, run_as_json
+        from goldrun.report.render.stored import StoredRun, run_as_json
 
         more = {"exit_code": result.exit_code, "artifacts": result.artifacts, "not_published": result.problem}
         print_json(more | run_as_json(StoredRun.read(Store.at(options["store"]), result.report)))

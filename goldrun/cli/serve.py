@@ -22,8 +22,8 @@ def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, p
     Example: goldrun serve net.yaml --watch
     """
     from goldrun.cli.progress import live_progress
-    from goldrun.flows import serving
-    from goldrun.tasks.host.store import Store
+    from goldrun.flows.server import serving
+    from goldrun.store.layout import Store
 
     with live_progress():
         serving.serve(configs, Store.at(store), port, watch=watch, prefect_logs=prefect_logs)
@@ -50,7 +50,7 @@ def notify(config: str | None, model: str | None, baseline: str | None) -> None:
     Example: goldrun notify net.yaml --model builds/net-v2.onnx
     """
     paths = _located(model), _located(baseline)
-    from goldrun.flows.serving import announce
+    from goldrun.flows.server.serving import announce
 
     for each in announce(config, *paths):
         click.echo(f"Announced to goldrun-validate/{each}.")
@@ -65,8 +65,8 @@ def worker(pool: str, devices: tuple[str, ...]) -> None:
     \b
     Example: goldrun worker --device board
     """
-    from goldrun.flows.server import shared_server
-    from goldrun.flows.workers import become_worker
+    from goldrun.flows.server.connection import shared_server
+    from goldrun.flows.server.workers import become_worker
 
     with shared_server():
         become_worker(pool, devices)

@@ -9,7 +9,7 @@ import click
 from goldrun.cli.options import case_option, json_option, store_option
 from goldrun.cli.output import print_json
 from goldrun.cli.text import say
-from goldrun.tasks.host.store import Store
+from goldrun.store.layout import Store
 
 
 def _user_name() -> str:
@@ -53,8 +53,8 @@ def approve(
     \b
     Example: goldrun approve latest --reason "retrained on the March data"
     """
-    from goldrun.tasks.golden import approving
-    from goldrun.tasks.history.runs import find_run
+    from goldrun.checks.goldens import approving
+    from goldrun.store.runs import find_run
 
     opened = Store.at(store)
     proposals = approving.propose(opened, run_id := find_run(opened, run), cases)
@@ -91,8 +91,8 @@ def accept(run: str, store: str | None, cases: tuple[str, ...], reason: str | No
     \b
     Example: goldrun accept latest --reason "the new head is worth 2 ms"
     """
-    from goldrun.tasks.history.accepted import accept_run
-    from goldrun.tasks.history.runs import find_run
+    from goldrun.history.accepted import accept_run
+    from goldrun.store.runs import find_run
 
     opened = Store.at(store)
     rows = accept_run(opened, run_id := find_run(opened, run), cases, by, reason)
@@ -120,7 +120,7 @@ def gc(store: str | None, keep_days: float, keep_runs: int, dry_run: bool, as_js
     \b
     Example: goldrun gc --keep-days 7
     """
-    from goldrun.tasks.host.gc import collect_garbage
+    from goldrun.store.gc import collect_garbage
 
     freed = collect_garbage(Store.at(store), keep_days, keep_runs, dry_run=dry_run)
     if as_json:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from goldrun.cli.text import STYLES, nearby, open_console, plain, table_of
+from goldrun.report.summary import headline, notes_by_case, status_word, summary_table
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.diagnoses import FAULT_KINDS
 from goldrun.schemas.records import CaseResult, RunResult
-from goldrun.tasks.publish.summary import headline, notes_by_case, status_word, summary_table
 
 if TYPE_CHECKING:
-    from goldrun.tasks.doctor.findings import Finding
-    from goldrun.tasks.preflight import CheckedCase
+    from goldrun.checks.preflight import CheckedCase
+    from goldrun.devices.findings import Finding
 
 _MOST_LINES = 20
 _MOST_CULPRITS = 3

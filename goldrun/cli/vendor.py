@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import click
 
 from goldrun.cli.output import print_json
+from goldrun.msaccucmp.conventions import Code, Refusal, account, code_of, say
 from goldrun.schemas.errors import GoldrunError, explain
-from goldrun.tasks.msaccucmp.conventions import Code, Refusal, account, code_of, say
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -8,8 +8,8 @@ import subprocess
 import pyarrow.parquet as pq
 import pytest
 
-from goldrun.tasks.golden.approved import approvals_of
-from goldrun.tasks.publish import render
+from goldrun.checks.goldens.approved import approvals_of
+from goldrun.report import render
 from tests.project import GOLDRUN
 from tests.stored import case, write_report
 

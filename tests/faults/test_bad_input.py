@@ -14,18 +14,18 @@ import onnx
 import pytest
 
 import goldrun
+from goldrun.data.labels import read_labels
+from goldrun.models.onnx.facts import load_model
+from goldrun.profiles.files import import_profile
+from goldrun.runtimes.ascend.doctor import read_chips
+from goldrun.runtimes.ascend.dumps.folders import true_names
+from goldrun.runtimes.ascend.dumps.graph import read_graph
+from goldrun.runtimes.native.report import read_regions
 from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.schemas.profiles import Peaks
-from goldrun.tasks.build.native.report import read_regions
-from goldrun.tasks.build.onnx.model import load_model
-from goldrun.tasks.convert.ascend.folders import true_names
-from goldrun.tasks.convert.ascend.graph import read_graph
-from goldrun.tasks.convert.manifest import TensorFolder
-from goldrun.tasks.convert.npy import load, open_npy
-from goldrun.tasks.doctor.ascend import read_chips
-from goldrun.tasks.host.cache import Cache
-from goldrun.tasks.inputs.labels import read_labels
-from goldrun.tasks.profile.files import import_profile
+from goldrun.store.cache import Cache
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import load, open_npy
 from tests import ascend
 from tests.boards import need
 from tests.project import MLP, ROOT, WEIGHTS, make_model
@@ -182,7 +182,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path, name, cou
 
 def test_the_kernel_is_clean_under_the_address_and_undefined_behaviour_sanitizers(tmp_path):
     kernel, flags = (
-        ROOT / "tasks" / "compare" / "kernel",
+        ROOT / "goldrun" / "tensors" / "kernel",
         ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover"],
     )
     sources = [ROOT / "tests" / "faults" / "exercise_kernel.c", kernel / "portable.c", kernel / "avx2.c"]

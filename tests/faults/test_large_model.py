@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.tasks.build.test_widening import widened
+from tests.models.test_widening import widened
 
 
 @pytest.mark.long

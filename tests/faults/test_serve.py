@@ -13,8 +13,8 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from goldrun.flows.serve_memory import ServeMemory
-from goldrun.tasks.host.store import Store
+from goldrun.flows.server.serve_memory import ServeMemory
+from goldrun.store.layout import Store
 from tests.listener import ADDRESSES, listening
 from tests.prefect_server import PrefectServer
 from tests.project import GOLDRUN, MLP, WEIGHTS, marked_processes, wait_until

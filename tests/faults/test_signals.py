@@ -12,7 +12,7 @@ import pytest
 from prefect import task_engine
 
 import goldrun
-from goldrun.tasks.host.hashing import folder_digests
+from goldrun.system.hashing import folder_digests
 from tests.project import ROOT, marked_processes, wait_until
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)

@@ -5,7 +5,7 @@ import signal
 from contextlib import contextmanager
 
 from goldrun.cli import main
-from goldrun.tasks.host.progress import log
+from goldrun.system.progress import log
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from goldrun.flows import lanes
-from goldrun.tasks.host.process import run_process
+from goldrun.system.process import run_process
 
 
 def test_a_lane_on_a_cluster_stops_with_its_run_and_spares_the_worker(project, monkeypatch):

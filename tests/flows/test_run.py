@@ -126,7 +126,7 @@ def test_a_failed_export_is_one_cases_error(served):
 
 def test_a_report_that_cannot_be_finished_is_not_visible(served, monkeypatch):
     import goldrun
-    from goldrun.tasks.publish import report
+    from goldrun.report import writing as report
 
     def disk_full(timing):
         raise OSError(28, "No space left on device")

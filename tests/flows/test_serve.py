@@ -9,7 +9,7 @@ import httpx
 import pyarrow.parquet as pq
 import pytest
 
-from goldrun.tasks.host.process import supervised
+from goldrun.system.process import supervised
 from tests.project import GOLDRUN, MLP, WEIGHTS, wait_until
 
 

@@ -12,13 +12,14 @@ from prefect.client.schemas.filters import FlowRunFilter
 from prefect.flow_engine import run_flow
 from prefect.states import Running
 
-from goldrun.flows import lost_runs, served_config, uses
-from goldrun.flows.deployments import deployments_for, read_deployments
-from goldrun.flows.serve_memory import ServeMemory
-from goldrun.flows.served_config import ServedConfig
-from goldrun.flows.serving import free_space
+from goldrun.flows import nightly as uses
+from goldrun.flows.server import lost_runs, served_config
+from goldrun.flows.server.deployments import deployments_for, read_deployments
+from goldrun.flows.server.serve_memory import ServeMemory
+from goldrun.flows.server.served_config import ServedConfig
+from goldrun.flows.server.serving import free_space
+from goldrun.history.last_good import LastGoodModels
 from goldrun.schemas.errors import ConfigError
-from goldrun.tasks.validate.watch import LastGoodModels
 from tests.listener import ADDRESSES, listening
 from tests.project import MLP, WEIGHTS
 

@@ -14,11 +14,11 @@ import pytest
 from pyarrow import fs
 
 import goldrun
-from goldrun.flows.leases import device_lease
+from goldrun.flows.server.leases import device_lease
+from goldrun.report.remote import copy_report
 from goldrun.schemas.config.unattended import Publish
 from goldrun.schemas.errors import DeviceError, GoldrunError
-from goldrun.tasks.host.process import supervised
-from goldrun.tasks.publish.remote import copy_report
+from goldrun.system.process import supervised
 from tests.boards import free_port
 from tests.project import GOLDRUN, is_running, table, wait_until
 
@@ -62,7 +62,7 @@ def test_devices_run_side_by_side_and_an_interrupted_sweep_resumes(served, tmp_p
 
 
 def test_a_result_for_another_model_is_not_resumed(served):
-    from goldrun.tasks.resume import drop_outdated_results
+    from goldrun.checks.resume import drop_outdated_results
 
     run = served.run(profile=BRIEF)
     cases, result = [each.case for each in served.check(profile=BRIEF)], run.artifacts / run.cases[0].case_id
@@ -99,7 +99,7 @@ def test_two_dask_workers_give_the_rows_that_threads_do(served, tmp_path):
 
 
 HOLDER = """import time
-from goldrun.flows.leases import device_lease, sharing_devices
+from goldrun.flows.server.leases import device_lease, sharing_devices
 with sharing_devices("the nightly", through_server=True), device_lease(%r, "it", 5):
     print(flush=True)
     time.sleep(600)
@@ -156,7 +156,7 @@ def test_a_failure_is_posted_and_the_address_appears_nowhere(served):
 def test_a_saved_block_is_found_by_name_and_a_pass_is_not_posted(served):
     from prefect.blocks.notifications import CustomWebhookNotificationBlock
 
-    from goldrun.flows.notices import post
+    from goldrun.flows.server.notices import post
     from goldrun.schemas.config.unattended import Notify
 
     with webhook(200) as (url, posts):

@@ -1,6 +1,6 @@
 """OpenVINO with an Intel NPU, played by its CPU device."""
 
-from goldrun.tasks.build.onnx.runner.on_openvino import openvino
+from goldrun.runtimes.openvino.engine import openvino
 
 _Core = openvino.Core
 

@@ -1,0 +1,98 @@
+"""goldrun's three uses as flows that can be deployed. Paths are absolute, and each run reads its config anew."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from prefect import State, flow
+from prefect.states import Completed, Failed
+
+from goldrun.flows.launch import launch
+from goldrun.flows.server.lost_runs import missed_if_overtaken
+from goldrun.flows.server.notices import post
+from goldrun.flows.server.serve_memory import ServeMemory, config_version
+from goldrun.history.last_good import LastGoodModels, single_model
+from goldrun.report.summary import headline
+from goldrun.schemas.config.cases import expand_cases, load_document
+from goldrun.schemas.config.unattended import Notify
+from goldrun.schemas.errors import GoldrunError, explain
+from goldrun.schemas.records import RunResult
+from goldrun.store.layout import Store
+
+
+def _notify_of(config: str, store: str) -> Notify | None:
+    """Prefers what `serve` last read from the config, whose file may now be broken or gone."""
+    if remembered := ServeMemory(Store(Path(store)), Path(config)).recall():
+        return remembered.notify
+    with suppress(GoldrunError, ValueError, KeyError):
+        return Notify.model_validate(load_document(config).data["notify"])
+    return None
+
+
+def _unattended(config: str, store: str, action: Callable[[], RunResult | str]) -> State[Any]:
+    """Nobody reads its terminal, so a run that cannot even start is posted too."""
+    try:
+        run = action()
+    except Exception as error:
+        if notify := _notify_of(config, store):
+            post(notify, "error", f"{config} did not run", [explain(error)])
+        if not isinstance(error, GoldrunError | OSError):
+            raise  # It is a fault in goldrun, whose traceback Prefect keeps.
+        return Failed(message=explain(error))
+    if isinstance(run, str):
+        return Completed(name="Unchanged", message=run)
+    return (Completed if run.passed else Failed)(message=f"{run.run_id}: {headline(run)}")
+
+
+@flow(name="goldrun-nightly", persist_result=False)
+def nightly(config: str, store: str) -> State[Any]:
+    """Runs every case, and holds each against its history."""
+    return missed_if_overtaken() or _unattended(config, store, lambda: launch(config, store, prefect_logs=True))
+
+
+@flow(name="goldrun-sweep", persist_result=False)
+def sweep(
+    config: str,
+    store: str,
+    devices: list[str] | None = None,
+    settings: dict[str, Any] | None = None,
+    resume: bool = False,
+) -> State[Any]:
+    """Runs the cases on demand, as `goldrun run` does with --device, --set and --resume."""
+    options: dict[str, Any] = {"devices": devices or (), "settings": settings or {}, "resume": resume}
+    return _unattended(config, store, lambda: launch(config, store, prefect_logs=True, **options))
+
+
+def _validate(config: str, store: str, model: str, baseline: str) -> RunResult | str:
+    cases = expand_cases(load_document(config))
+    models = LastGoodModels(Store.at(store), cases[0].config.name)
+    with models.lock():
+        kept, good = models.keep(models.facts_of(model or single_model(cases))), models.good
+        if kept == good and not baseline:
+            return "It is the model that last passed."
+        run = launch(config, store, settings={"app.model": kept}, baseline=baseline or good, prefect_logs=True)
+        is_good = run.passed and not any(case.is_waived for case in run.cases)
+        models.settle_on(kept if is_good else good)
+        return run
+
+
+@flow(name="goldrun-validate", persist_result=False)
+def validate(config: str, store: str, model: str = "", baseline: str = "") -> State[Any]:
+    """Holds `model` against `baseline`. They default to the config's model and the last one that passed."""
+
+    def action() -> RunResult | str:
+        memory = ServeMemory(Store.at(store), Path(config))
+        version, earlier = config_version(memory.config), memory.postponed()
+        try:
+            run = _validate(config, store, model, baseline)
+        except (GoldrunError, OSError):
+            with suppress(OSError):
+                memory.postpone(model, baseline, version if version == config_version(memory.config) else None)
+            raise
+        if isinstance(run, RunResult):  # An older model must not replace this one as the last good one.
+            for path in earlier:
+                path.unlink(missing_ok=True)
+        return run
+
+    return _unattended(config, store, action)

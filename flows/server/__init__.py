@@ -1,0 +1,1 @@
+"""Starts, finds and talks to a Prefect server: schedules, workers, notices and device leases."""

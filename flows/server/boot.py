@@ -1,0 +1,102 @@
+"""Starts a Prefect server's process. It imports no Prefect, so that the server can load while this process does."""
+
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import PIPE, Popen
+from typing import IO
+
+from goldrun.schemas.errors import DeviceError, ServerError
+from goldrun.system.locks import host_work, locked
+from goldrun.system.process import supervised
+
+_OFF = ("SCHEDULER", "LATE_RUNS", "FOREMAN", "PAUSE_EXPIRATIONS", "CANCELLATION_CLEANUP", "TRIGGERS")
+_ANY_SERVER = {
+    "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+}
+FOR_ONE_RUN = {
+    # It shares the user's database, whose schedules and automations are not this run's to start.
+    **{f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in _OFF},
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+}
+#: In PREFECT_HOME. `goldrun serve` writes its address there, and holds the lock beside it for as long as it lives.
+SIGN = "goldrun-serve.url"
+
+
+@dataclass(frozen=True)
+class Boot:
+    """A server that is loading. It leaves its database alone until it is released."""
+
+    url: str
+    process: Popen[bytes]
+    output: IO[bytes]
+
+    def release(self) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):
+            os.write(self.process.stdin.fileno(), b"\n")
+
+    def log(self) -> str:
+        return os.pread(self.output.fileno(), 1 << 24, 0).decode(errors="replace")
+
+
+@contextmanager
+def booting(
+    settings: Mapping[str, str], *, home: Path | None, port: int = 0, log: Path | None = None
+) -> Iterator[Boot]:
+    with ExitStack() as stack:
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise ServerError(f"Port {port} is taken. Choose another with --port, or set PREFECT_API_URL.") from error
+        output = stack.enter_context(log.open("w+b") if log else tempfile.TemporaryFile())  # noqa: SIM115
+        with listener, host_work():
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+            own = {"PREFECT_API_URL": url, "PREFECT_SERVER_UI_API_URL": url} | (
+                {"PREFECT_HOME": str(home)} if home else {}
+            )
+            process = stack.enter_context(
+                supervised(
+                    [sys.executable, "-P", "-m", "goldrun.flows.server.main", str(listener.fileno())],
+                    pass_fds=[listener.fileno()],
+                    env={**_ANY_SERVER, **settings, **os.environ, **own},
+                    stdin=PIPE,
+                    stdout=output,
+                    stderr=output,
+                )
+            )
+        yield Boot(url, process, output)
+
+
+def served_url(home: Path) -> str | None:
+    with suppress(OSError):
+        try:
+            with locked((home / SIGN).with_suffix(".lock"), "the server", shared=True, wait_s=0):
+                return None
+        except DeviceError:
+            return (home / SIGN).read_text()
+    return None
+
+
+@contextmanager
+def head_start() -> Iterator[Boot | None]:
+    """A server for one run, if one is likely to be needed. Only Prefect's settings can tell, so it may go unused."""
+    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    has_one = "PREFECT_API_URL" in os.environ or bool(served_url(home))
+    with suppress(OSError):
+        has_one = has_one or b"PREFECT_API_URL" in (home / "profiles.toml").read_bytes()
+    # Once Prefect is imported, its settings can differ from those that a child would find.
+    if has_one or "prefect" in sys.modules:
+        yield None
+        return
+    with booting(FOR_ONE_RUN, home=None) as boot:
+        yield boot

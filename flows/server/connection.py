@@ -1,0 +1,179 @@
+"""Connects to the user's Prefect server or, without one, runs a real one on loopback for as long as it is needed.
+
+Prefect's own ephemeral server would not do: it loses task states at exit, races on its first migration and
+outlives a killed client.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from subprocess import Popen
+
+import httpx
+from prefect.client.orchestration import get_client
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+
+from goldrun.flows.server.boot import FOR_ONE_RUN, SIGN, Boot, booting, served_url
+from goldrun.schemas.errors import ServerError
+from goldrun.system.locks import host_work, locked
+from goldrun.system.progress import log
+from goldrun.tasks.stage import started_task_runs
+
+_START_S = 300
+_DRAIN_S = 15
+
+#: With leases in memory, a restart would leave every device that was in use locked for ever.
+_FOR_SERVING = {"PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem"}
+
+
+@contextmanager
+def _console_logs(*, show: bool) -> Iterator[None]:
+    """Hides Prefect's logs from the terminal. They still reach the server."""
+    loggers = (logging.getLogger(), logging.getLogger("prefect._internal"))
+    handlers: dict[logging.Handler, int] = {
+        h: h.level for h in loggers[0].handlers if isinstance(h, PrefectConsoleHandler)
+    }
+    handlers |= {handler: handler.level for handler in loggers[1].handlers}
+    for handler in () if show else handlers:
+        handler.setLevel(logging.CRITICAL + 1)
+    try:
+        yield
+    finally:
+        for handler, level in handlers.items():
+            handler.setLevel(level)
+
+
+def _wait_until_healthy(boot: Boot, log_file: Path) -> None:
+    # The socket is already listening, so this one request waits until the server answers or dies.
+    try:
+        httpx.get(f"{boot.url}/health", timeout=_START_S, trust_env=False, verify=False).raise_for_status()
+    except httpx.HTTPError as error:
+        cause = next((line for line in reversed(boot.log().splitlines()) if "Error" in line), str(error))
+        raise ServerError(
+            f"The Prefect server did not start: {cause[:300]}\nIts log is {log_file}. "
+            "If its database is at fault, set PREFECT_HOME to a new folder."
+        ) from error
+
+
+def _drain(task_runs: list[str]) -> None:
+    """Task states travel as events, which the server would lose if it stopped now."""
+    EventsWorker.drain_all(timeout=_DRAIN_S)
+    APILogWorker.drain_all(timeout=_DRAIN_S)
+    final = {"id": {"any_": task_runs}, "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
+    deadline = time.monotonic() + _DRAIN_S
+    with get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            if client.request("POST", "/task_runs/count", json={"task_runs": final}).json() == len(task_runs):
+                return
+            time.sleep(0.1)
+
+
+def _home() -> Path:
+    (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
+    return home
+
+
+def _start(stack: ExitStack, boot: Boot, log_file: Path) -> None:
+    """For as long as the `stack` lasts, its address is the current one."""
+    log.info("starting a Prefect server")
+    # One at a time: two servers that migrate the same database both fail.
+    with host_work(), locked(_home() / "goldrun-server.lock", "Prefect's database"):
+        boot.release()
+        import goldrun.flows.run  # noqa: F401  (while the server boots)
+
+        _wait_until_healthy(boot, log_file)
+    _use(stack, boot.url)
+
+
+def _use(stack: ExitStack, url: str) -> None:
+    stack.enter_context(_bypassing_proxies())
+    stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+
+
+@contextmanager
+def _own_server(log_file: Path, boot: Boot | None) -> Iterator[None]:
+    def keep_log() -> None:
+        with suppress(OSError):
+            log_file.write_text(server.log(), "utf-8")
+
+    with ExitStack() as stack:
+        server = boot or stack.enter_context(booting(FOR_ONE_RUN, home=_home()))
+        stack.callback(keep_log)
+        _start(stack, server, log_file)
+        # If it dies, it does not come back, and each of Prefect's requests would wait a minute for it.
+        stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}))
+        task_runs = stack.enter_context(started_task_runs())
+        try:
+            yield
+        finally:
+            if server.process.poll() is None:
+                with suppress(httpx.HTTPError):
+                    _drain(task_runs[-500:])
+
+
+@contextmanager
+def _bypassing_proxies() -> Iterator[None]:
+    """An HTTP proxy of the user's could not reach this machine's loopback."""
+    before = os.environ.get("no_proxy")
+    os.environ["no_proxy"] = ",".join(filter(None, (before or os.environ.get("NO_PROXY"), "127.0.0.1")))
+    try:
+        yield
+    finally:
+        del os.environ["no_proxy"]
+        os.environ.update({} if before is None else {"no_proxy": before})
+
+
+def _join(stack: ExitStack) -> str | None:
+    """The configured server, or else the one that `goldrun serve` runs."""
+    if not (url := get_current_settings().api.url) and (url := served_url(get_current_settings().home)):
+        _use(stack, url)
+    if url:
+        with get_client(sync_client=True) as client:
+            if error := client.api_healthcheck():
+                raise ServerError(
+                    f"The Prefect server at {url} does not answer: {error}. "
+                    "Start it, or unset PREFECT_API_URL to let goldrun run its own."
+                )
+    return url
+
+
+@contextmanager
+def prefect_server(log_file: Path, boot: Boot | None, *, show_logs: bool) -> Iterator[bool]:
+    """Flows called inside it have a server. It yields whether others share that one."""
+    with ExitStack() as stack:
+        stack.enter_context(_console_logs(show=show_logs))
+        if not (url := _join(stack)):
+            stack.enter_context(_own_server(log_file, boot))
+        yield bool(url)
+
+
+@contextmanager
+def shared_server() -> Iterator[str]:
+    """For what makes sense only with a server that outlasts this process."""
+    with ExitStack() as stack:
+        if not (url := _join(stack)):
+            raise ServerError("No Prefect server is running. Start `goldrun serve`, or set PREFECT_API_URL.")
+        yield url
+
+
+@contextmanager
+def lasting_server(log_file: Path, port: int, *, show_logs: bool) -> Iterator[tuple[str, Popen[bytes] | None]]:
+    """Joins a server or starts one with every service and the UI, which other commands then find."""
+    with ExitStack() as stack:
+        stack.enter_context(_console_logs(show=show_logs))
+        if url := _join(stack):
+            yield url, None
+            return
+        settings, sign = (
+            _FOR_SERVING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(_home() / "goldrun-ui")},
+            _home() / SIGN,
+        )
+        _start(stack, boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
+        sign.write_text(boot.url)
+        stack.enter_context(locked(sign.with_suffix(".lock"), "this PREFECT_HOME's server", wait_s=5))
+        yield boot.url, boot.process

@@ -1,0 +1,125 @@
+"""Holds a device against other hosts, through a concurrency limit of one on the Prefect server that they share."""
+
+import hashlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate, VariableCreate
+from prefect.exceptions import PrefectException
+
+from goldrun.schemas.errors import ServerError
+from goldrun.system.locks import across_hosts, holder_name, occupation, waited_too_long
+from goldrun.system.progress import log
+from goldrun.system.stopping import current_stop
+
+#: The shortest that Prefect allows. A holder that was killed keeps the device for at most about this long.
+_LEASE_S = 60
+_RENEW_S = 15
+_POLL_S = 0.5
+_TROUBLE = (httpx.HTTPError, PrefectException)
+
+
+def _process_table() -> str:
+    """Equal for two processes that can see each other's ids."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
+
+
+def _holder(client: SyncPrefectClient, name: str) -> dict[str, Any]:
+    variable = client.read_variable_by_name(name)
+    holder: dict[str, Any] = json.loads(str(variable.value)) if variable else {}
+    return holder
+
+
+def _try(client: SyncPrefectClient, name: str) -> UUID | None:
+    try:
+        answer = client.increment_concurrency_slots_with_lease([name], 1, "concurrency", _LEASE_S).json()
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code != httpx.codes.LOCKED:
+            raise
+        return None
+    if not answer["limits"]:
+        raise ServerError(f"The concurrency limit {name}, which locks a device, is inactive. Activate or delete it.")
+    return UUID(answer["lease_id"])
+
+
+def _acquire(client: SyncPrefectClient, name: str, what: str, wait_s: float) -> UUID:
+    with suppress(*_TROUBLE):  # It is usually there already.
+        client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=name, limit=1))
+    deadline, announced = time.monotonic() + wait_s, False
+    while not (lease := _try(client, name)):
+        holder = _holder(client, name)
+        if holder.get("table") == _process_table() and not Path(f"/proc/{holder['pid']}").exists():
+            client.release_concurrency_slots_with_lease(UUID(holder["lease"]))
+            if lease := _try(client, name):
+                break
+        if time.monotonic() >= deadline:
+            raise waited_too_long(wait_s, what, holder.get("name", "another host"))
+        if not announced:
+            log.info("waiting for %s, which %s has", what, holder.get("name", "another host"))
+        announced = True
+        current_stop.get().check()
+        time.sleep(_POLL_S)
+    return lease
+
+
+def _sign(client: SyncPrefectClient, name: str, lease: UUID) -> None:
+    own = {"name": holder_name(), "table": _process_table(), "pid": os.getpid(), "lease": str(lease)}
+    with suppress(*_TROUBLE):
+        client.delete_variable_by_name(name)
+    client.create_variable(VariableCreate(name=name, value=json.dumps(own)))
+
+
+@contextmanager
+def device_lease(identity: str, what: str, wait_s: float) -> Iterator[None]:
+    name, done, renewed = (
+        f"goldrun-device-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
+        threading.Event(),
+        [0.0],
+    )
+    lapsed = threading.Event()
+
+    def renew() -> None:
+        while not done.wait(_RENEW_S):
+            if time.time() - renewed[0] > _LEASE_S:
+                lapsed.set()
+            with suppress(*_TROUBLE):
+                client.renew_concurrency_lease(lease, _LEASE_S)
+                renewed[0] = time.time()
+
+    def release() -> None:
+        done.set()
+        with suppress(*_TROUBLE):  # Then it runs out.
+            client.release_concurrency_slots_with_lease(lease)
+
+    with ExitStack() as stack:
+        try:
+            client = stack.enter_context(get_client(sync_client=True))
+            lease, renewed[0] = _acquire(client, name, what, wait_s), time.time()
+            stack.callback(release)
+            _sign(client, name, lease)
+        except _TROUBLE as error:
+            raise ServerError(f"The Prefect server did not lock {what}: {error}") from error
+        threading.Thread(target=renew, daemon=True).start()
+        yield
+    if lapsed.is_set():
+        raise ServerError(f"The lock on {what} could not be renewed, so another host may have used it meanwhile.")
+
+
+@contextmanager
+def sharing_devices(doing: str, *, through_server: bool) -> Iterator[None]:
+    """Devices that are taken inside it are locked in the name of what is `doing`."""
+    tokens = occupation.set(doing), across_hosts.set(device_lease if through_server else None)
+    try:
+        yield
+    finally:
+        occupation.reset(tokens[0])
+        across_hosts.reset(tokens[1])

@@ -1,0 +1,85 @@
+"""Posts summaries through Prefect's notification blocks, and calls the heartbeat's monitor."""
+
+import html
+import os
+from typing import Any
+
+import httpx
+
+from goldrun.report.summary import headline, what_went_wrong
+from goldrun.schemas.config.unattended import Heartbeat, Notify, Outcome
+from goldrun.schemas.errors import EXIT_FAILED, ConfigError
+from goldrun.schemas.records import RunResult
+from goldrun.system.progress import log
+
+_MOST_LINES = 15
+_HEARTBEAT_TIMEOUT_S = 10
+
+
+def secret_address(variable: str | None, section: str) -> str:
+    url = os.environ.get(variable or "", "").strip()
+    if not url.startswith(("http://", "https://")):
+        raise ConfigError(f"${variable} must hold the webhook's address.", key=(section, "url_env"))
+    return url
+
+
+def open_block(target: Notify) -> Any:
+    from prefect.blocks.core import Block
+    from prefect.blocks.notifications import CustomWebhookNotificationBlock
+
+    if target.block:
+        try:
+            block = Block.load(target.block)
+        except ValueError as error:
+            raise ConfigError(
+                f"the server has no block {target.block}. Make it in the UI.", key=("notify", "block")
+            ) from error
+        if not hasattr(block, "notify"):
+            raise ConfigError(f"{target.block} is not a notification block.", key=("notify", "block"))
+        return block
+    url = secret_address(target.url_env, "notify")
+    return CustomWebhookNotificationBlock(
+        name="goldrun", url=url, json_data={"text": "{{body}}", "subject": "{{subject}}"}
+    )
+
+
+def _inert(text: str) -> str:
+    """Neither a mention or link in a chat, nor a placeholder that a block would fill with its secrets."""
+    return html.escape(" ".join(text.split())[:500], quote=False).replace("{{", "{ {").replace("@", "@\u200b")
+
+
+def _without_address(error: Exception) -> str:
+    """Describes a failed request. The error's own message may hold the secret address."""
+    return f"status {error.response.status_code}" if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+
+
+def post(target: Notify, outcome: Outcome, subject: str, lines: list[str], block: Any = None) -> bool:
+    """Returns False if the post failed, which changes no verdict. A `block` that is already open needs no server."""
+    if outcome not in target.when:
+        return True
+    if len(lines) > _MOST_LINES:
+        lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
+    try:
+        (block or open_block(target)).notify("\n".join(map(_inert, (subject, *lines))), subject=_inert(subject))
+    except ConfigError as error:
+        log.warning("The summary was not posted: %s", error)
+    except Exception as error:
+        where = target.block or f"${target.url_env}"
+        log.warning("The summary was not posted to %s: %s.", where, _without_address(error))
+    else:
+        return True
+    return False
+
+
+def send_heartbeat(target: Heartbeat) -> None:
+    try:
+        url = secret_address(target.url_env, "heartbeat")
+        httpx.get(url, timeout=_HEARTBEAT_TIMEOUT_S, follow_redirects=True).raise_for_status()
+    except Exception as error:
+        log.warning("The heartbeat did not reach $%s: %s.", target.url_env, _without_address(error))
+
+
+def post_run(target: Notify, run: RunResult) -> None:
+    outcome: Outcome = "passed" if run.passed else "failed" if run.exit_code == EXIT_FAILED else "error"
+    lines = [f"{label}: {text}" for label, text in what_went_wrong(run)]
+    post(target, outcome, f"{run.cases[0].name}: {headline(run)}", [f"Report: {run.report}", *lines])

@@ -1,0 +1,104 @@
+"""Keeps in the store what `goldrun serve` must know of a config while the config's file is broken or gone."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from uuid import uuid4
+
+from pydantic import BaseModel
+
+from goldrun.schemas.config.unattended import GcConfig, Heartbeat, Notify, Schedule
+from goldrun.store.layout import Store
+from goldrun.system.hashing import digest_of, file_digest
+
+_FOLDER = "goldrun-serve"
+_HASH = "[0-9a-f]" * 32
+
+
+class ServeSettings(BaseModel):
+    """The parts of a config that `serve` itself uses, as they were when the config was last whole."""
+
+    config: Path
+    name: str
+    schedule: Schedule | None
+    notify: Notify | None
+    heartbeat: Heartbeat | None
+    gc: GcConfig | None
+    #: The cases share one ONNX model, so it can be validated.
+    has_one_model: bool
+    #: That model's file, unless it is exported or downloaded.
+    model_file: Path | None
+
+
+class PostponedValidation(BaseModel):
+    """A validation that could not start, and the version of the config that it met."""
+
+    model: str
+    baseline: str
+    config_version: str | None
+
+
+def config_version(config: Path) -> str | None:
+    """Returns the file's hash, or None if it cannot be read."""
+    with suppress(OSError):
+        return file_digest(config)
+    return None
+
+
+def _read_settings(path: Path) -> ServeSettings | None:
+    with suppress(OSError, ValueError):
+        return ServeSettings.model_validate_json(path.read_bytes())
+    return None
+
+
+def all_settings(store: Store) -> dict[Path, ServeSettings | None]:
+    """Returns the settings of each config that was served from the store, by their folder. Damaged ones are None."""
+    return {path.parent: _read_settings(path) for path in sorted(store.root.glob(f"{_FOLDER}/{_HASH}/settings.json"))}
+
+
+@dataclass(frozen=True)
+class ServeMemory:
+    """One config's folder. It is found by the config's absolute path, as the name cannot always be read."""
+
+    store: Store
+    config: Path
+
+    @property
+    def folder(self) -> Path:
+        return self.store.root / _FOLDER / digest_of(str(self.config))[:32]
+
+    def _write(self, name: str, text: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / f"{uuid4().hex}.partial"
+        try:
+            partial.write_text(text, "utf-8")
+            partial.replace(self.folder / name)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def recall(self) -> ServeSettings | None:
+        return _read_settings(self.folder / "settings.json")
+
+    def remember(self, settings: ServeSettings) -> None:
+        self._write("settings.json", settings.model_dump_json(indent=2))
+
+    def checked_until(self) -> datetime | None:
+        """Returns the time up to which each scheduled run is accounted for."""
+        with suppress(OSError, ValueError):
+            return datetime.fromisoformat((self.folder / "checked-until").read_text())
+        return None
+
+    def set_checked_until(self, time: datetime) -> None:
+        self._write("checked-until", time.isoformat())
+
+    def postpone(self, model: str, baseline: str, version: str | None) -> None:
+        request = PostponedValidation(model=model, baseline=baseline, config_version=version)
+        self._write(f"postponed-{digest_of(model, baseline)[:32]}.json", request.model_dump_json())
+
+    def postponed(self) -> dict[Path, PostponedValidation]:
+        found = {}
+        for path in self.folder.glob(f"postponed-{_HASH}.json"):
+            with suppress(OSError, ValueError):
+                found[path] = PostponedValidation.model_validate_json(path.read_bytes())
+        return found

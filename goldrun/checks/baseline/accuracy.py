@@ -1,0 +1,52 @@
+"""The gate on accuracy between an old and a new model."""
+
+import math
+from collections.abc import Mapping
+
+from goldrun.checks.gates import breach
+from goldrun.checks.tensors import judge_pair, operand
+from goldrun.schemas.config.gates import Gates
+from goldrun.schemas.config.root import Config
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.records import Verdict
+from goldrun.tensors.manifest import TensorFolder
+
+
+def task_metrics(config: Config, old: Verdict, new: Verdict) -> dict[str, tuple[float, float]]:
+    """Agreement with a model's own goldens says nothing of the task, and is left out."""
+    before, after = ({**each.accuracy, **each.metrics} for each in (old, new))
+    names = [name for name in ("top1", "top5", *config.task.metrics) if name in before and name in after]
+    return {name: (before[name].actual, after[name].actual) for name in names}
+
+
+def metric_breaches(config: Config, metrics: Mapping[str, tuple[float, float]]) -> list[str]:
+    gates, found = config.gates, []
+    for name, (old, new) in metrics.items():
+        word = "rise" if name in gates.falling_metrics else "drop"
+        own = (
+            getattr(gates.metrics.get(name), word, None)
+            if name in gates.metrics
+            else getattr(gates, f"{name}_drop", None)
+        )
+        worsening = round(new - old if word == "rise" else old - new, 12)
+        limit = config.validation.metric_drop if own is None else own
+        found += breach(f"the {word} in {name} from the baseline's {old:.4g} to {new:.4g}", worsening, limit)
+    return found
+
+
+def output_distance(
+    config: Config, old: TensorFolder, new: TensorFolder, precision: Precision
+) -> tuple[float | None, list[str]]:
+    """The largest between the two models' outputs, and a sentence for each output that is past its limits."""
+    limit = config.validation.max_distance
+    gates = config.gates if limit is None else Gates(relative_euclidean_distance=limit)
+    distances, failures = [], {name: "the new model lacks it" for name in old.names if name not in new.names}
+    for name, sample in (key for key in old.tensors if key in new.tensors):
+        metrics, _, found = judge_pair(operand(new, name, sample), operand(old, name, sample), name, gates, precision)
+        distance = metrics.relative_euclidean_distance if metrics else math.inf
+        distances.append(math.inf if math.isnan(distance) else distance)
+        if found:
+            failures.setdefault(name, "; ".join(found))
+    return max(distances, default=None), [
+        f"output {name!r} against the baseline's: {why}" for name, why in failures.items()
+    ]

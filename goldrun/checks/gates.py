@@ -1,0 +1,109 @@
+"""Decides which limits hold for a tensor, and words what breaks them."""
+
+from collections.abc import Mapping
+
+from goldrun.schemas.config.gates import Gates, Limits
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.records import Score, Speed
+from goldrun.schemas.tensors import TensorMetrics
+from goldrun.tensors.names import matches
+
+DEFAULT_DISTANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1}
+
+#: From Huawei's "Computation Accuracy Evaluation Indicators".
+HUAWEI_LIMITS = {
+    "cosine_similarity": 0.99,
+    "relative_euclidean_distance": 0.05,
+    "kullback_leibler_divergence": 0.005,
+    "root_mean_square_error": 1.0,
+    "mean_relative_error": 1.0,
+}
+
+_LOWER_LIMITS = {"cosine_similarity", "sqnr_db"}
+
+
+def is_named(gates: Gates, tensor: str) -> bool:
+    return any(matches(pattern, tensor) for pattern in gates.tensors)
+
+
+def limits_for(gates: Gates, precision: Precision, tensor: str, *, integral: bool) -> dict[str, float]:
+    """The defaults, overridden by the gates' own limits and then by each matching pattern's."""
+    layers = [gates, *(limits for pattern, limits in gates.tensors.items() if matches(pattern, tensor))]
+    given = {
+        name: getattr(layer, name) for layer in layers for name in Limits.model_fields if name in layer.model_fields_set
+    }
+    own = [(name, getattr(layer, name)) for layer in layers[1:] for name in layer.model_fields_set]
+    if integral and not any(limit is not None or name == "max_absolute_error" for name, limit in own):
+        # Ids and flags are right or wrong; a limit meant for all outputs says nothing about them.
+        return {"max_absolute_error": 0.0}
+    defaults = (
+        HUAWEI_LIMITS if gates.preset == "huawei" else {"relative_euclidean_distance": DEFAULT_DISTANCE[precision]}
+    )
+    return {name: limit for name, limit in (({} if integral else defaults) | given).items() if limit is not None}
+
+
+def _against(value: float, limit: float) -> str:
+    """Both figures, with enough digits to tell them apart."""
+    digits = next((n for n in range(3, 17) if f"{value:.{n}g}" != f"{limit:.{n}g}"), 17)
+    side = "below" if value < limit else "above" if value > limit else "outside"
+    return f"{value:.{digits}g}, {side} the limit of {limit:g}"
+
+
+def breach(name: str, value: float, limit: float | None, *, lower: bool = False) -> list[str]:
+    """A sentence if the value is past the limit. NaN is past every limit."""
+    if limit is None or (value >= limit if lower else value <= limit):
+        return []
+    return [f"{name} is {_against(value, limit)}"]
+
+
+def tensor_breaches(metrics: TensorMetrics, divergence: float | None, limits: Mapping[str, float]) -> list[str]:
+    if metrics.non_finite_mismatch_count:
+        counts = {
+            "NaN": metrics.actual_nan_count,
+            "infinite": metrics.actual_inf_count,
+            "NaN in the golden": metrics.golden_nan_count,
+            "infinite in the golden": metrics.golden_inf_count,
+        }
+        listed = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        return [f"non-finite values do not match ({listed}), first at {list(metrics.worst_index or ())}"]
+    found = []
+    for name, limit in limits.items():
+        value = divergence if name == "kullback_leibler_divergence" else getattr(metrics, name)
+        if value is None:
+            found.append(f"{name} is not defined for this tensor")
+        else:
+            found += breach(name, value, limit, lower=name in _LOWER_LIMITS)
+    return found
+
+
+def _difference(x: float, y: float) -> float:
+    # 0.95 - 0.94 is a little over 0.01 in binary, and must not fail a limit of 0.01.
+    return round(x - y, 12)
+
+
+def task_breaches(gates: Gates, accuracy: Mapping[str, Score], metrics: Mapping[str, Score]) -> list[str]:
+    found = []
+    for name, score in accuracy.items():
+        found += breach(name, score.actual, getattr(gates, name), lower=True)
+        drop = _difference(score.golden, score.actual)
+        if name != "top1_agreement":
+            found += breach(f"{name}_drop", drop, getattr(gates, f"{name}_drop"))
+        elif "top1" not in accuracy:
+            found += breach("top1_drop (without labels, the share of changed answers)", drop, gates.top1_drop)
+    for name, gate in gates.metrics.items():
+        if own := metrics.get(name):
+            found += breach(name, own.actual, gate.min, lower=True) + breach(name, own.actual, gate.max)
+            found += breach(f"the drop in {name}", _difference(own.golden, own.actual), gate.drop)
+            found += breach(f"the rise in {name}", _difference(own.actual, own.golden), gate.rise)
+    return found
+
+
+def speed_breaches(gates: Gates, speed: Speed) -> tuple[list[str], list[str]]:
+    """The gates that failed, and those that could not be checked."""
+    failed, unchecked = [], []
+    for name, value in vars(speed).items():
+        if value is not None:
+            failed += breach(name, value, getattr(gates, name))
+        elif getattr(gates, name) is not None:
+            unchecked.append(f"gates.{name} is set, but this app does not measure it")
+    return failed, unchecked

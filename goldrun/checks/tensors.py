@@ -1,0 +1,163 @@
+"""Pairs a device's tensors with their goldens by name, and judges each pair."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+from goldrun.checks.gates import is_named, limits_for, tensor_breaches
+from goldrun.schemas.config.gates import Gates
+from goldrun.schemas.dtypes import Precision, is_float
+from goldrun.schemas.records import Operator
+from goldrun.schemas.tensors import StoredTensor, TensorMetrics
+from goldrun.tensors.distribution import kl_divergence
+from goldrun.tensors.kernel import SPAN, usable_cores
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.metrics import measure
+from goldrun.tensors.operand import Operand
+
+TensorStatus = Literal["passed", "failed", "not_dumped", "no_golden"]
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    """One tensor on one sample."""
+
+    tensor: str
+    sample: int
+    status: TensorStatus
+    reason: str | None = None
+    is_output: bool = False
+    gated: bool = False
+    position: int | None = None
+    operator: Operator | None = None
+    stored: StoredTensor | None = None
+    metrics: TensorMetrics | None = None
+    divergence: float | None = None
+
+
+@dataclass
+class Sifted:
+    """What is kept of intermediate tensors that were compared in batches and then deleted."""
+
+    #: In the case's scratch space, with a file for each sample.
+    folder: Path
+    #: Of the tensors that the device dumped.
+    names: dict[str, None] = field(default_factory=dict)
+
+    def add(self, sample: int, results: Iterable[TensorResult]) -> None:
+        found = {result.tensor: result for result in results}
+        self.names |= {name: None for name, result in found.items() if result.stored}
+        with (self.folder / str(sample)).open("ab") as file:
+            pickle.dump(found, file)
+
+    def results(self, sample: int) -> dict[str, TensorResult]:
+        found: dict[str, TensorResult] = {}
+        with (self.folder / str(sample)).open("rb") as file:
+            while file.peek(1):
+                found |= pickle.load(file)
+        return found
+
+
+def operand(folder: TensorFolder, name: str, sample: int) -> Operand:
+    stored = folder.tensors[name, sample]
+    return Operand(folder.open(name, sample), stored.quantisation, stored.dtype)
+
+
+def judge_pair(
+    actual: Operand, golden: Operand, name: str, gates: Gates, precision: Precision
+) -> tuple[TensorMetrics | None, float | None, list[str]]:
+    """The metrics, the divergence if a limit asks for it, and what breaks the limits."""
+    if actual.shape != golden.shape:
+        return None, None, [f"the shape is {list(actual.shape)}, but the golden's is {list(golden.shape)}"]
+    metrics = measure(actual, golden)
+    integral = not is_float(golden.dtype.name) and not golden.quantisation
+    limits = limits_for(gates, precision, name, integral=integral)
+    wanted = "kullback_leibler_divergence" in limits
+    divergence = kl_divergence(actual, golden, metrics.element_count) if wanted else None
+    return metrics, divergence, tensor_breaches(metrics, divergence, limits)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Everything that one case compares."""
+
+    #: From the timed execution.
+    outputs: TensorFolder
+    #: From the dumping execution.
+    dumps: TensorFolder
+    goldens: TensorFolder
+    output_names: tuple[str, ...]
+    operators: Mapping[str, Operator]
+    samples: int
+    dumped_samples: int
+    gates: Gates
+    precision: Precision
+    sifted: Sifted | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """Every tensor, in the order of execution where that is known."""
+        dumped = (*(self.sifted.names if self.sifted else ()), *self.dumps.names)
+        inner = [name for name in (*dumped, *self.goldens.names) if name not in self.output_names]
+        return list(dict.fromkeys((*self.operators, *inner, *self.output_names)))
+
+    def results(self) -> Iterator[TensorResult]:
+        positions = {name: position for position, name in enumerate(self.names)}
+        with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+            for sample in range(self.samples):
+                if sample >= self.dumped_samples:
+                    yield from (self.result(name, sample, positions[name]) for name in self.output_names)
+                    continue
+                earlier = self.sifted.results(sample) if self.sifted else {}
+                ahead = {
+                    name: pool.submit(self.result, name, sample) for name in positions if self._is_large(name, sample)
+                }
+                for name, position in positions.items():
+                    known = (
+                        ahead[name].result()
+                        if name in ahead
+                        else None
+                        if name in self.output_names
+                        else earlier.get(name)
+                    )
+                    yield replace(known, position=position) if known else self.result(name, sample, position)
+
+    def _is_large(self, name: str, sample: int) -> bool:
+        """Enough for a thread to pay, and too small for the kernel to use several by itself."""
+        return (name, sample) in self.dumps.tensors and 1 << 15 < prod(self.dumps.tensors[name, sample].shape) <= SPAN
+
+    def result(self, name: str, sample: int, position: int | None = None) -> TensorResult:
+        is_output = name in self.output_names
+        actual = self.outputs if is_output else self.dumps
+        stored = actual.tensors.get((name, sample))
+        status: TensorStatus
+        metrics = divergence = None
+        if stored is None and is_output:
+            status, reason = "failed", "the device did not produce it"
+        elif stored is None:
+            status, reason = "not_dumped", actual.skipped.get(name, "the device did not dump it")
+        elif (name, sample) not in self.goldens.tensors:
+            status, reason = "no_golden", self.goldens.skipped.get(name, "it has no golden")
+        else:
+            sides = operand(actual, name, sample), operand(self.goldens, name, sample)
+            metrics, divergence, breaches = judge_pair(*sides, name, self.gates, self.precision)
+            status, reason = "failed" if breaches else "passed", "; ".join(breaches)
+        gated = is_output or is_named(self.gates, name)
+        operator = self.operators.get(name)
+        return TensorResult(
+            name,
+            sample,
+            status,
+            reason or None,
+            is_output,
+            gated,
+            position,
+            operator,
+            stored,
+            metrics,
+            divergence,
+        )

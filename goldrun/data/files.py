@@ -1,0 +1,100 @@
+"""Finds the samples in an input's file or folder."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from goldrun.schemas.config.root import MAX_SAMPLES
+from goldrun.schemas.dtypes import numpy_dtype
+from goldrun.schemas.errors import InputError, suggest
+from goldrun.schemas.sizes import size_of
+from goldrun.schemas.tensors import TensorSpec
+from goldrun.store.cache import Cache
+from goldrun.tensors.names import file_stems
+from goldrun.tensors.npy import Array, ArrayFile, open_npy
+from goldrun.tensors.npz import cached_npz
+
+_SUFFIXES = (".bin", ".npz", ".npy")
+
+
+@dataclass(frozen=True)
+class SampleFiles:
+    """One input's samples, none of them loaded."""
+
+    arrays: list[Array]
+    #: The file of each, for messages and digests.
+    paths: list[Path]
+    #: None where samples go by position.
+    names: list[str] | None = None
+    #: A single, unstacked array, which serves every sample.
+    shared: bool = False
+
+
+def natural_order(path: Path) -> list[int | str]:
+    """Sorts 2 before 10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    return sorted((entry for entry in folder.iterdir() if not entry.name.startswith(".")), key=natural_order)
+
+
+def _open(path: Path, spec: TensorSpec, dims: Mapping[str, int], cache: Cache) -> ArrayFile:
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        arrays = cached_npz(path, cache)
+        key = next(iter(arrays)) if list(arrays) == ["arr_0"] else spec.name
+        found = next((arrays[stem] for stem in file_stems(key) if stem in arrays), None)
+        if found is None:
+            raise InputError(f"{path} has no array {spec.name!r}. {suggest(spec.name, arrays)}")
+        return open_npy(found, spec.dtype)
+    if suffix != ".bin":
+        return open_npy(path, spec.dtype)
+    sizes = [size_of(dim, dims) for dim in spec.shape or ()]
+    shape = tuple(size for size in sizes if isinstance(size, int))
+    if not spec.dtype or spec.shape is None or len(shape) < len(sizes):
+        raise InputError(f"{path}: a .bin does not say what it holds. Give the input a dtype and every size.")
+    one, length = ArrayFile(path, numpy_dtype(spec.dtype), shape), path.stat().st_size
+    if length != one.nbytes and (not one.nbytes or length % one.nbytes):
+        raise InputError(f"{path}: has {length} bytes, but a sample of {spec.dtype} {sizes} takes {one.nbytes}.")
+    return one if length == one.nbytes else replace(one, shape=(length // one.nbytes, *shape))
+
+
+def _tensor_files(entries: list[Path]) -> dict[str, Path]:
+    """Where a tensor is there in two forms, the one that describes itself."""
+    files = (entry for entry in entries if entry.suffix.lower() in _SUFFIXES)
+    chosen = {entry.stem: entry for entry in sorted(files, key=lambda entry: _SUFFIXES.index(entry.suffix.lower()))}
+    return {entry.stem: entry for entry in entries if chosen.get(entry.stem) == entry}
+
+
+def _in_folder(folder: Path, name: str) -> dict[str, Path]:
+    entries = visible_entries(folder)
+    files = _tensor_files(entries)
+    subfolders = [entry for entry in entries if entry.is_dir()]
+    if files and subfolders:
+        raise InputError(f"{folder} holds both files and folders. Keep one kind of sample in it.")
+    for sample in subfolders:
+        present = _tensor_files(visible_entries(sample))
+        found = next((present[stem] for stem in file_stems(name) if stem in present), None)
+        if found is None:
+            raise InputError(f"{sample} has no {file_stems(name)[-1]}.npy. Every sample needs every input.")
+        files[sample.name] = found
+    if not files:
+        raise InputError(f"{folder} holds no samples. Save each as <sample>.npy or <sample>/{name}.npy.")
+    return files
+
+
+def find_samples(path: Path, spec: TensorSpec, dims: Mapping[str, int], cache: Cache) -> SampleFiles:
+    """A file with one more axis than `spec` holds several samples."""
+    if path.is_dir():
+        files = _in_folder(path, spec.name)
+        arrays: list[Array] = [_open(file, spec, dims, cache) for file in files.values()]
+        return SampleFiles(arrays, list(files.values()), list(files))
+    array = _open(path, spec, dims, cache)
+    if spec.shape is None or len(array.shape) != len(spec.shape) + 1:
+        return SampleFiles([array], [path], shared=True)
+    count = array.shape[0]
+    if not 0 < count <= MAX_SAMPLES:
+        raise InputError(f"{path} holds {count} samples along its first axis. Use from 1 to {MAX_SAMPLES}.")
+    return SampleFiles([array.item(index) for index in range(count)], [path] * count)

@@ -1,0 +1,52 @@
+"""Writes the planned inputs into the cache, a folder for each sample."""
+
+from pathlib import Path
+
+import numpy as np
+
+from goldrun.data import seeded
+from goldrun.data.plan import InputPlan, PlannedInput
+from goldrun.schemas.records import InputSet
+from goldrun.schemas.tensors import StoredTensor
+from goldrun.store.cache import Cache
+from goldrun.system.hashing import file_digest
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import save_npy
+
+
+def _identity(each: PlannedInput, seed: int) -> object:
+    if each.files:
+        return (
+            each.spec.name,
+            each.spec.dtype,
+            [file_digest(path) for path in dict.fromkeys(each.files.paths)],
+        )
+    generator = (np.__version__, file_digest(Path(seeded.__file__)))
+    return (
+        each.spec.name,
+        each.spec.dtype,
+        each.spec.index_limit,
+        each.config.value,
+        each.config.range,
+        seed,
+        generator,
+    )
+
+
+def prepare_inputs(plan: InputPlan, seed: int, cache: Cache) -> InputSet:
+    def make(folder: Path) -> None:
+        written = TensorFolder(folder)
+        for sample, shapes in enumerate(plan.shapes):
+            for each in plan.inputs:
+                name = each.spec.name
+                if each.files:
+                    array = each.files.arrays[0 if each.files.shared else sample]
+                else:
+                    array = seeded.make_input(each.spec, each.config, shapes[name], seed, sample)
+                file = written.place(name, sample)
+                save_npy(folder / file, array)
+                written.add(StoredTensor(name, sample, file, each.spec.dtype, shapes[name]))
+        written.write()
+
+    entry = cache.get("inputs", ([_identity(each, seed) for each in plan.inputs], plan.shapes), make)
+    return InputSet(entry.folder, entry.digest, tuple(plan.sample_names), plan.synthetic)

@@ -1,0 +1,106 @@
+"""Keeps a device fit to measure on: its own commands, its temperature, and new tries after a lost link."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import TypeVar
+
+from goldrun.devices.facts import FACTS_SCRIPT, read_facts
+from goldrun.devices.sensors import SENSORS_SCRIPT, Reading
+from goldrun.schemas.config.devices import DeviceConfig
+from goldrun.schemas.errors import DeviceError, TransientError
+from goldrun.schemas.interfaces import CommandResult, Device
+from goldrun.system.process import run_process
+from goldrun.system.progress import log
+
+Result = TypeVar("Result")
+
+_LINE_S = 600
+_LONGEST_PAUSE_S = 60
+
+
+class Board:
+    def __init__(self, device: Device, config: DeviceConfig, name: str) -> None:
+        self.notes: list[str] = []
+        self._device = device
+        self._config = config
+        self._name = name
+        self._is_set_up = False
+        self._may_have_sensors = True
+
+    def shell(self, script: str, cwd: PurePosixPath, *arguments: str) -> CommandResult:
+        return self._device.run(
+            ["sh", "-c", script, "sh", *arguments], cwd=cwd, env=self._config.env, timeout_s=_LINE_S
+        )
+
+    def _failures(self, key: str, lines: Sequence[str], run: Callable[[str], CommandResult]) -> Iterator[str]:
+        for line in lines:
+            if (result := run(line)).exit_code:
+                yield f"The {key} line `{line}` of {self._name} {result.complaint()}"
+
+    def set_up(self, cwd: PurePosixPath) -> None:
+        """Again after a lost link, which may have been a reboot."""
+        self._is_set_up = True
+        for failure in self._failures("setup", self._config.setup, lambda line: self.shell(line, cwd)):
+            raise DeviceError(failure)
+
+    def tear_down(self, cwd: PurePosixPath) -> None:
+        if self._is_set_up:
+            self.notes += self._failures("teardown", self._config.teardown, lambda line: self.shell(line, cwd))
+
+    def recover(self) -> None:
+        def on_the_host(line: str) -> CommandResult:
+            log.info("recovering %s: %s", self._name, line)
+            return run_process(["sh", "-c", line], cwd=self._config.cwd, timeout_s=_LINE_S)
+
+        self.notes += self._failures("recover", self._config.recover, on_the_host)
+
+    def persist(self, action: Callable[[], Result], on_loss: Callable[[], None]) -> Result:
+        """Repeats `action` while the link is lost: with back-off and then, after `recover`, the same again."""
+        pauses = [min(self._config.backoff_s * 2**n, _LONGEST_PAUSE_S) for n in range(self._config.retries)]
+        steps: list[float | None] = [*pauses, None, *pauses] if self._config.recover else [*pauses]
+        for tries in range(1, len(steps) + 1):
+            try:
+                result = action()
+            except TransientError as error:
+                log.info("lost the link to %s: %s", self._name, str(error).splitlines()[-1].strip())
+                on_loss()
+                pause_s = steps[tries - 1]
+                self.recover() if pause_s is None else time.sleep(pause_s)
+            else:
+                return self._found(result, tries)
+        try:
+            return self._found(action(), len(steps) + 1)
+        except TransientError as error:
+            on_loss()
+            tried = f" in {len(steps) + 1} tries" if steps else ""
+            raise DeviceError(f"Could not reach {self._name}{tried}. {error}") from error
+
+    def _found(self, result: Result, tries: int) -> Result:
+        if tries > 1:
+            self.notes.append(f"The link to {self._name} was lost, and a step took {tries} tries.")
+        return result
+
+    def facts(self, cwd: PurePosixPath) -> dict[str, str]:
+        return read_facts(self.shell(FACTS_SCRIPT, cwd).output)
+
+    def sense(self, cwd: PurePosixPath) -> Reading:
+        output = self.shell(SENSORS_SCRIPT, cwd, self._config.sysfs).output if self._may_have_sensors else ""
+        self._may_have_sensors = bool(output)
+        return Reading.of(output)
+
+    def cool_down(self, cwd: PurePosixPath) -> None:
+        time.sleep(self._config.cool_down_s)
+        limit_c, deadline = self._config.cool_down_c, time.monotonic() + self._config.wait_s
+        while limit_c is not None:
+            found_c = self.sense(cwd).temperature_c
+            if found_c is None:
+                raise DeviceError(f"cool_down_c is set, but {self._name} shows no temperature. Use cool_down_s.")
+            if found_c <= limit_c:
+                return
+            if time.monotonic() > deadline:
+                raise DeviceError(
+                    f"After {self._config.wait_s:g} s, {self._name} is still at {found_c:g} °C. Raise cool_down_c."
+                )
+            log.info("cooling from %g to %g °C", found_c, limit_c, extra={"stage": "cooling"})
+            time.sleep(1)

@@ -1,0 +1,182 @@
+"""A build and its inputs on a device, and the rules that every execution there follows."""
+
+import functools
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext, suppress
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from goldrun.devices.board import Board
+from goldrun.devices.sensors import conditions_between
+from goldrun.schemas.config.devices import DeviceConfig
+from goldrun.schemas.errors import DeviceError
+from goldrun.schemas.interfaces import OUTPUT_FILE, PROFILE_FOLDER, CommandResult, Device, Files, ProfilingDevice
+from goldrun.schemas.records import Conditions
+from goldrun.schemas.telemetry import RUNTIMES_SILENT
+from goldrun.system.locks import device_turn, host_work, quiet_host
+from goldrun.system.process import NOT_FOUND
+
+Result = TypeVar("Result")
+
+
+class DeviceSite:
+    """It has the device to itself from its first use. Leaving it as a context manager removes everything."""
+
+    def __init__(
+        self,
+        device: Device,
+        config: DeviceConfig,
+        *,
+        name: str,
+        scratch: Path,
+        logs: Path,
+        timeout_s: float,
+        measures: bool = True,
+    ) -> None:
+        """A site that `measures` nothing is plain host work and takes no turn on the device."""
+        self.device = device
+        self.board = Board(device, config, name)
+        self.python = device.python
+        self.threads = config.threads
+        self.launcher = config.launcher or []
+        self.has_profiler = isinstance(device, ProfilingDevice)
+        #: Around the latest timed execution.
+        self.conditions = Conditions()
+        self._config = config
+        self._name = name
+        self._scratch = scratch
+        self._logs = logs
+        self._timeout_s = timeout_s
+        self._needs_turn = measures
+        self._held = ExitStack()
+        self._root: PurePosixPath | None = None
+        self._deployed: dict[str, Path] = {}
+        self._is_ready = self._has_hung = False
+
+    def __enter__(self) -> "DeviceSite":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._held, ExitStack() as stack:
+            if self._has_hung:
+                stack.callback(self.board.recover)
+            stack.callback(self.device.close)
+            if self._root:
+                # What a dead link leaves behind, a later run clears away.
+                with suppress(DeviceError):
+                    self.board.tear_down(self._root)
+                with suppress(DeviceError), host_work():
+                    self.device.remove_folder(self._root)
+
+    @property
+    def root(self) -> PurePosixPath:
+        return self._root or self.attempt(lambda root: root)
+
+    @property
+    def build_folder(self) -> PurePosixPath:
+        return self.root / "build"
+
+    @property
+    def inputs_folder(self) -> PurePosixPath:
+        return self.root / "inputs"
+
+    def attempt(self, action: Callable[[PurePosixPath], Result]) -> Result:
+        """Calls `action` with the site's folder. After a lost link, it deploys again and repeats it."""
+        if self._needs_turn:
+            identity = self._config.lock or self.device.identity
+            self._held.enter_context(device_turn(identity, self._name, self._config.wait_s))
+            self._needs_turn = False
+
+        def prepared() -> Result:
+            root = self._root = self._root or self.device.make_folder()
+            if not self._is_ready:
+                with host_work():
+                    for name, local in self._deployed.items():
+                        self.device.push(local, root / name)
+                self.board.set_up(root)
+                self._is_ready = True
+            return action(root)
+
+        def on_loss() -> None:
+            self._is_ready = False
+            self.device.close()
+
+        return self.board.persist(prepared, on_loss)
+
+    def deploy(self, build: Path, inputs: Path) -> None:
+        self._deployed, self._is_ready = {"build": build, "inputs": inputs}, False
+        self.attempt(lambda root: None)
+
+    def deploy_beside(self, name: str, folder: Path) -> PurePosixPath:
+        """A further folder, next to the build."""
+
+        def push(root: PurePosixPath) -> None:
+            with host_work():
+                self.device.push(folder, root / name)
+
+        self.attempt(push)
+        self._deployed[name] = folder
+        return self.root / name
+
+    def execute(
+        self,
+        name: str,
+        command: Callable[[PurePosixPath], Sequence[str]],
+        *,
+        files: Files,
+        timed: bool,
+        profiled: bool = False,
+    ) -> Path:
+        def once(root: PurePosixPath) -> Path:
+            # A new folder each time, so that nothing from an earlier execution or try can be taken for a result.
+            local = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._scratch))
+            remote, results, run = root / local.name, local / "results", self.device.run
+            for file, content in files.items():
+                (local / file).parent.mkdir(parents=True, exist_ok=True)
+                (local / file).write_bytes(content(remote) if callable(content) else content)
+            with host_work():
+                self.device.push(local, remote)
+            if profiled:
+                assert isinstance(self.device, ProfilingDevice)
+                run = functools.partial(self.device.run_profiled, results=local / PROFILE_FOLDER)
+            self._check(name, result := self._run(run, command(remote), remote, timed=timed))
+            with host_work():
+                self.device.pull(remote, results)
+                self.device.remove_folder(remote)
+            (results / OUTPUT_FILE).write_text(result.output, "utf-8")
+            if profiled:
+                (local / PROFILE_FOLDER).rename(results / PROFILE_FOLDER)
+            return results
+
+        return self.attempt(once)
+
+    def _run(
+        self, run: Callable[..., CommandResult], argv: Sequence[str], cwd: PurePosixPath, *, timed: bool
+    ) -> CommandResult:
+        config = self._config
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "GOLDRUN_THREADS"), str(config.threads)) if config.threads else {}
+        # As a mask, which is the one form that every taskset takes.
+        pinning = ["taskset", f"{sum(1 << core for core in set(config.affinity)):x}"] if config.affinity else []
+        turn = (quiet_host(config.wait_s) if timed else host_work()) if self.device.is_host else nullcontext()
+        with turn:
+            if timed:
+                self.board.cool_down(cwd)
+                before = self.board.sense(cwd)
+            env = RUNTIMES_SILENT | threads | config.env
+            result = run([*pinning, *argv], cwd=cwd, env=env, timeout_s=self._timeout_s)
+            if timed and not result.exit_code:
+                self.conditions = conditions_between(before, self.board.sense(cwd))
+        return result
+
+    def _check(self, name: str, result: CommandResult) -> None:
+        if result.output:
+            self._logs.mkdir(parents=True, exist_ok=True)
+            with (self._logs / f"{name}.log").open("a") as log:
+                log.write(result.output)
+        self._has_hung = result.timed_out
+        if result.exit_code or result.timed_out:
+            advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
+            if result.exit_code == NOT_FOUND and self.python in result.output:
+                advice = "\nSet the device's `python` to one that is installed there."
+            raise DeviceError(f"The {name} execution on {self._name} {result.complaint()}{advice}")

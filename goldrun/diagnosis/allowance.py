@@ -1,0 +1,97 @@
+"""How far from its replay a piece may be, at the declared precision."""
+
+import math
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldrun.diagnosis.arithmetic import BF16, FP16, Jitter, Quantising, Rounding
+from goldrun.diagnosis.replay import Arithmetic, Replay, Values, distance
+from goldrun.models.onnx.graph import PRODUCTS, Piece, ReplayError
+from goldrun.schemas.dtypes import Precision
+
+#: No allowance is smaller: one rounding of the result or, for fp32, the differences among convolution algorithms.
+FLOORS: dict[Precision, float] = {"fp32": 2e-5, "fp16": FP16.unit, "bf16": BF16.unit, "int8": FP16.unit}
+
+#: Times the emulated error. Hardware rounds at other places than the emulation does.
+_MARGIN = 2.0
+#: Hardware does these in several steps, each rounded, or by an approximation.
+_COMPOSITE = {
+    "Softmax", "LogSoftmax", "LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization",
+    "LpNormalization", "LRN", "Gelu", "Mish", "Softplus", "HardSwish", "Resize", "GridSample", "ReduceL2", "CumSum",
+    "ReduceLogSumExp", "Attention", "If", "Loop", "Scan",
+}  # fmt: skip
+_RECURRENT = {"LSTM", "GRU", "RNN"}
+#: An error that rests on fewer elements than this is a matter of luck, so it is drawn several times.
+_FEW = 100
+_DRAWS = 8
+
+
+def _elements_that_count(error: Values) -> float:
+    squares = np.square(np.nan_to_num(error.astype(np.float64), posinf=0, neginf=0))
+    return float(squares.sum() ** 2 / np.square(squares).sum()) if squares.any() else 0
+
+
+@dataclass(frozen=True)
+class Allowances:
+    replay: Replay
+    precision: Precision
+    #: Of a build whose int8 weights are known to have a scale for each channel.
+    weight_bits: int | None
+
+    @property
+    def floor(self) -> float:
+        return FLOORS[self.precision]
+
+    def _arithmetic(self, piece: Piece, seed: int | None, wide: Collection[str], doubts_dumps: bool) -> Arithmetic:
+        if self.precision == "int8":
+            return Quantising(self.replay, piece, self.weight_bits, seed, wide=wide, doubts_dumps=doubts_dumps)
+        if self.precision == "fp32" and not doubts_dumps:
+            return Jitter(self.replay, seed or 0)
+        return Rounding(
+            self.replay, FP16 if self.precision == "fp16" else BF16, seed, wide=wide, doubts_dumps=doubts_dumps
+        )
+
+    def emulate(self, piece: Piece, wide: Collection[str]) -> Values:
+        return self.replay.evaluate(piece, self._arithmetic(piece, None, wide, doubts_dumps=False))
+
+    def _margin(self, piece: Piece) -> float:
+        network = self.replay.network
+        nodes = [network.nodes[index] for index in network.working(piece)]
+        is_composite = any(node.op_type in _COMPOSITE or node.domain not in ("", "ai.onnx") for node in nodes)
+        is_deep = sum(node.op_type in PRODUCTS for node in nodes) > 1
+        is_recurrent = any(node.op_type in _RECURRENT for node in nodes)
+        return _MARGIN * (8 if is_recurrent else 2 if is_composite or is_deep else 1)
+
+    def _of_long_sums(self, piece: Piece, expected: Values) -> float:
+        """A sum in float32 drifts with the root of its length."""
+        network = self.replay.network
+        if not any(network.nodes[index].op_type.startswith(("Reduce", "Global", "CumSum")) for index in piece.nodes):
+            return 0
+        return 2**-22 * math.sqrt(
+            max((self.replay.value(name).size for name in piece.inputs), default=0) / max(expected.size, 1)
+        )
+
+    def of(
+        self,
+        piece: Piece,
+        exact: Values,
+        part: Callable[[Values], Values],
+        *,
+        wide: Collection[str] = (),
+        doubts_dumps: bool = False,
+    ) -> float:
+        """`exact` is the piece's replay, of which `part` takes what counts. It costs one more replay, or a few."""
+        errors, counted = [0.0], part(exact)
+        for seed in range(_DRAWS):
+            with suppress(ReplayError, ValueError):  # Rounding can change a shape.
+                arithmetic = self._arithmetic(piece, seed if seed or doubts_dumps else None, wide, doubts_dumps)
+                emulated = part(self.replay.evaluate(piece, arithmetic))
+                if math.isfinite(error := distance(emulated, counted)):
+                    errors.append(error)
+                    if not seed and exact.dtype.kind == "f" and _elements_that_count(emulated - counted) >= _FEW:
+                        break
+        floor = self.floor if exact.dtype.kind in "fc" else 0
+        return max(floor, self._of_long_sums(piece, exact) * bool(floor), self._margin(piece) * max(errors))

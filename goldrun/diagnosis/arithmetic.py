@@ -1,0 +1,192 @@
+"""What each precision does to a piece's operands and results, when nothing else is wrong."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from goldrun.diagnosis.replay import Arithmetic, Replay, Values
+from goldrun.models.onnx.graph import FOLDED, PRODUCTS, Piece
+from goldrun.models.onnx.walking import int_attribute
+
+LARGEST_HALF = 65504.0
+
+#: They are approximated to within an absolute error, which near zero is a large relative one.
+_APPROXIMATED = {"Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Sin", "Cos", "Log", "LogSoftmax", "Elu", "Selu", "Mish"}
+
+
+def _keeping_bits(values: Values, bits: int, *, nearest: bool) -> Values:
+    dropped = 23 - bits
+    raw = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((raw + np.uint32(nearest << (dropped - 1))) >> dropped << dropped).view(np.float32).reshape(values.shape)
+
+
+def _to_half(values: Values) -> Values:
+    """Overflow is a fault, so what would overflow keeps its size."""
+    rounded = values.astype(np.float16).astype(np.float32)
+    return np.where(np.isinf(rounded), values, rounded)
+
+
+def _to_bfloat(values: Values) -> Values:
+    rounded: Values = values.astype(ml_dtypes.bfloat16).astype(np.float32)
+    return np.where(np.isinf(rounded), values, rounded)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    round: Callable[[Values], Values]
+    #: The largest relative error of one rounding.
+    unit: float
+    dtype: str | None = None
+    onnx_type: int | None = None
+
+
+FP16 = Format("fp16", _to_half, 2**-11, "float16", TensorProto.FLOAT16)
+BF16 = Format("bf16", _to_bfloat, 2**-8, "bfloat16", TensorProto.BFLOAT16)
+TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=True), 2**-11)
+CUT_TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=False), 2**-10)
+CUT_BF16 = Format("bf16", lambda values: _keeping_bits(values, 7, nearest=False), 2**-7)
+
+
+class Jitter(Arithmetic):
+    """float32 as another order of summing would give it: every value moves by up to 16 of its last places."""
+
+    _SIZE = 2.0**-20
+
+    def __init__(self, replay: Replay, seed: int) -> None:
+        self._nodes = replay.network.nodes
+        self._random = np.random.default_rng(seed)
+
+    def _noise(self, values: Values) -> Values:
+        return np.asarray((self._random.random(values.shape, np.float32) - 0.5) * (2 * self._SIZE))
+
+    def operand(self, index: int, name: str, values: Values) -> Values:
+        # An exponent of 2.0000001 would make NaN of every negative base.
+        is_exponent = self._nodes[index].op_type == "Pow" and name == self._nodes[index].input[1]
+        return values if is_exponent else np.asarray(values * (1 + self._noise(values)))
+
+    def result(self, index: int, name: str, values: Values) -> Values:
+        absolute = self._noise(values) / 4 if self._nodes[index].op_type in _APPROXIMATED else 0
+        return np.asarray(values * (1 + self._noise(values)) + absolute)
+
+
+class Rounding(Arithmetic):
+    """A narrow float. With a seed, it rounds at a random scale, which gives other errors of the same size."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        form: Format,
+        seed: int | None = None,
+        *,
+        wide: Collection[str] = (),
+        doubts_dumps: bool = False,
+        results: bool = True,
+    ) -> None:
+        """`wide` tensors are passed on unrounded. With `doubts_dumps`, a rounded dump may stand for a wider value."""
+        self.inner_type = form.onnx_type
+        self._replay, self._form = replay, form
+        self._random = None if seed is None else np.random.default_rng(seed)
+        self._wide, self._doubts_dumps, self._results = wide, doubts_dumps, results
+
+    def _rounded(self, values: Values, *, even_if_exact: bool = False) -> Values:
+        rounded = self._form.round(values)
+        if self._random is None or (not even_if_exact and np.array_equal(rounded, values)):
+            return rounded
+        scale = np.float32(self._random.uniform(0.5, 1))
+        return self._form.round(values * scale) / scale
+
+    def operand(self, index: int, name: str, values: Values) -> Values:
+        dump = self._replay.seen.dumps.get(name)
+        if name in self._wide or (
+            dump and self._form.dtype == (dump.device_dtype or dump.dtype.name) and not self._doubts_dumps
+        ):
+            return values
+        if name in self._replay.network.fixed:
+            # Converters clamp constants, such as a mask of -3.4e38.
+            return self._rounded(
+                np.where(np.isfinite(values), values.clip(-LARGEST_HALF, LARGEST_HALF), values)
+                if self._form is FP16
+                else values
+            )
+        return self._rounded(values, even_if_exact=self._doubts_dumps and dump is not None)
+
+    def result(self, index: int, name: str, values: Values) -> Values:
+        return self._rounded(values) if self._results and name not in self._wide else values
+
+
+class Quantising(Rounding):
+    """int8 products, with the rest in float16 as on most accelerators."""
+
+    def __init__(
+        self,
+        replay: Replay,
+        piece: Piece,
+        weight_bits: int | None,
+        seed: int | None,
+        *,
+        wide: Collection[str] = (),
+        doubts_dumps: bool = False,
+    ) -> None:
+        """Without `weight_bits`, it assumes the coarsest common scheme: seven bits, one scale, tables included."""
+        super().__init__(replay, FP16, seed, wide=wide, doubts_dumps=doubts_dumps)
+        self._piece, self._weight_bits = piece, weight_bits
+        self._has_product = any(replay.network.nodes[index].op_type in PRODUCTS for index in piece.nodes)
+
+    def _on_grid(self, values: Values, step: "Values | float") -> Values:
+        step = np.where(step > 0, step, 1).astype(np.float32) * np.float32(
+            1 if self._random is None else self._random.uniform(0.9, 1.1)
+        )
+        return np.asarray(np.rint(values / step) * step)
+
+    def _activation(self, name: str, values: Values) -> Values:
+        finite = values[np.isfinite(values)]
+        low, high = self._replay.seen.ranges(name) or (finite.min(initial=0), finite.max(initial=0))
+        return self._on_grid(values, (max(float(high), 0) - min(float(low), 0)) / 255)
+
+    def _weights(self, index: int, name: str, values: Values) -> Values:
+        node, others = self._replay.network.nodes[index], None
+        if self._weight_bits and values.ndim > 1 and name == node.input[1]:
+            first = node.op_type == "Conv" or (node.op_type == "Gemm" and int_attribute(node, "transB", 0))
+            channels = 0 if first else 1 if node.op_type == "ConvTranspose" else values.ndim - 1
+            others = tuple(axis for axis in range(values.ndim) if axis != channels)
+        return self._on_grid(
+            values, np.abs(values).max(others, keepdims=True) / (2 ** ((self._weight_bits or 7) - 1) - 1)
+        )
+
+    def operand(self, index: int, name: str, values: Values) -> Values:
+        network, dump = self._replay.network, self._replay.seen.dumps.get(name)
+        node = network.nodes[index]
+        is_factor = node.op_type in PRODUCTS and name in node.input[:2]
+        if name in network.fixed and (is_factor or (node.op_type == "Gather" and not self._weight_bits)):
+            return self._weights(index, name, values)
+        if name in self._wide or (dump and dump.quantisation and not self._doubts_dumps):
+            return values
+        if dump and dump.quantisation:
+            return self._on_grid(values + np.float32(0.3 * max(dump.quantisation.scale)), max(dump.quantisation.scale))
+        # A model's input is quantised once, for all that read it.
+        is_quantised = is_factor or (name in self._replay.seen.inputs and values.size > 1)
+        return self._activation(name, values) if is_quantised else super().operand(index, name, values)
+
+    def result(self, index: int, name: str, values: Values) -> Values:
+        network, dump = self._replay.network, self._replay.seen.dumps.get(name)
+        if name in self._wide:
+            return values
+        if dump and dump.quantisation:
+            return self._on_grid(values, max(dump.quantisation.scale))
+        if name == self._piece.tensor:
+            # Dequantised before it was dumped, it has at most 256 different values.
+            levels = np.unique(self._replay.value(name).ravel()[: 1 << 14])
+            if values.size > 1024 and 32 < len(levels) <= 256:
+                return self._on_grid(values, float(np.median(np.diff(levels))))
+            is_quantised = len(levels) <= 256 and (self._has_product or name in network.outputs or values.size > 1024)
+        else:
+            readers = [network.nodes[reader] for reader in network.readers.get(name, ())]
+            is_folded = len(readers) == 1 and (
+                readers[0].op_type in FOLDED or not network.fixed.isdisjoint(readers[0].input)
+            )
+            is_quantised = self._has_product and name not in network.fixed and not is_folded
+        return self._activation(name, values) if is_quantised else super().result(index, name, values)

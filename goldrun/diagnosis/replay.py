@@ -1,0 +1,119 @@
+"""Runs pieces of the reference on one sample's tensors from the device."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from goldrun.models.onnx.graph import Network, Piece
+from goldrun.schemas.dtypes import is_float
+from goldrun.tensors.metrics import measure
+from goldrun.tensors.operand import Operand
+
+Values = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One sample on the device."""
+
+    inputs: Mapping[str, Operand]
+    dumps: Mapping[str, Operand]
+    goldens: Mapping[str, Operand]
+    #: The lowest and highest value of a model's input or output over all samples, or None for another tensor.
+    ranges: Callable[[str], tuple[float, float] | None]
+
+
+class Arithmetic:
+    """Exact, as it stands. A subclass alters the floating-point values that a node takes or gives."""
+
+    #: The ONNX type to which the bodies of If and Loop are rounded.
+    inner_type: int | None = None
+
+    def operand(self, index: int, name: str, values: Values) -> Values:
+        return values
+
+    def result(self, index: int, name: str, values: Values) -> Values:
+        return values
+
+
+EXACT = Arithmetic()
+
+
+def distance(actual: Values, expected: Values) -> float:
+    """Relative and Euclidean. Where the shapes or the non-finite values differ, it is infinite."""
+    if actual.shape != expected.shape:
+        return math.inf
+    found = measure(Operand(actual), Operand(expected), threads=1).relative_euclidean_distance
+    return math.inf if math.isnan(found) else found
+
+
+def _widened(operand: Operand) -> Values:
+    values = operand.whole()
+    return values.astype(np.float32) if is_float(values.dtype.name) and values.dtype.itemsize < 4 else values
+
+
+class Replay:
+    def __init__(self, network: Network, seen: Observation, budget_bytes: int) -> None:
+        self.network = network
+        self.seen = seen
+        #: The tensors at which the graph is cut.
+        self.cut = {name for name in seen.dumps if name in network.producers}
+        self._budget_bytes = budget_bytes
+        self._kept: OrderedDict[str, Values] = OrderedDict()
+        self._kept_bytes = 0
+
+    def _read(self, name: str) -> Values:
+        if name in self.network.stored:
+            return self.network.weight(name)
+        if name in self.seen.inputs:
+            return _widened(self.seen.inputs[name])
+        values, golden = _widened(self.seen.dumps[name]), self.seen.goldens.get(name)
+        # A device may hold int64 as int32, or a flag as a byte. The reference's nodes take only their own types.
+        lossless = golden and is_float(golden.dtype.name) == is_float(values.dtype.name)
+        return values.astype(golden.dtype, copy=False) if golden and lossless else values
+
+    def value(self, name: str) -> Values:
+        """A weight, an input or the device's tensor. The latest are kept, within the budget."""
+        if name not in self._kept:
+            self._kept[name] = self._read(name)
+            self._kept_bytes += self._kept[name].nbytes
+        self._kept.move_to_end(name)
+        while self._kept_bytes > self._budget_bytes and len(self._kept) > 1:
+            self._kept_bytes -= self._kept.popitem(last=False)[1].nbytes
+        return self._kept[name]
+
+    def golden(self, name: str) -> Values:
+        if name in self.seen.goldens:
+            return _widened(self.seen.goldens[name])
+        return self.evaluate(self.network.piece(name, ())) if name in self.network.producers else self.value(name)
+
+    def evaluate(self, piece: Piece, arithmetic: Arithmetic = EXACT) -> Values:
+        """Holds only what a later node of the piece still needs."""
+        network, live = self.network, dict[str, Any]()
+        last_use = {name: index for index in piece.nodes for name in network.reads[index]}
+
+        def altered(hook: Callable[[int, str, Values], Values], index: int, name: str, values: Any) -> Any:
+            is_real = isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.size
+            return (
+                np.asarray(hook(index, name, values), values.dtype) if is_real and name not in network.sizes else values
+            )
+
+        with np.errstate(all="ignore"):
+            for index in piece.nodes:
+                taken = {name: live[name] if name in live else self.value(name) for name in network.reads[index]}
+                taken = {name: altered(arithmetic.operand, index, name, values) for name, values in taken.items()}
+                for name, values in network.run(index, taken, arithmetic.inner_type).items():
+                    if name == piece.tensor or (name in last_use and name not in piece.inputs):
+                        live[name] = altered(arithmetic.result, index, name, values)
+                live = {
+                    name: values
+                    for name, values in live.items()
+                    if last_use.get(name, index + 1) > index or name == piece.tensor
+                }
+        result: Values = live[piece.tensor]
+        return result

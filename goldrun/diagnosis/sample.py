@@ -1,0 +1,220 @@
+"""Judges every dumped tensor of one sample by its local error."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from goldrun.diagnosis.allowance import Allowances
+from goldrun.diagnosis.arithmetic import BF16, FP16, LARGEST_HALF
+from goldrun.diagnosis.kinds import Suspect, explain
+from goldrun.diagnosis.patterns import Explanation
+from goldrun.diagnosis.replay import Values, distance
+from goldrun.models.onnx.graph import FOLDED, PRODUCTS, Piece, ReplayError
+from goldrun.schemas.records import Operator
+from goldrun.tensors.metrics import measure
+
+#: So many dumps in a row can be copies of a value that was passed on wider.
+_LONGEST_CHAIN = 6
+#: Past so many culprits, the kind is looked for only in the result itself.
+_MOST_THOROUGH = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the replay says of one tensor."""
+
+    piece: Piece
+    local_error: float | None = None
+    allowance: float | None = None
+    culprit: bool = False
+    diagnosis: str | None = None
+    evidence: str | None = None
+    #: The likeliest of the piece's operators.
+    operator: Operator | None = None
+
+
+class SampleDiagnosis:
+    def __init__(self, allowances: Allowances, earlier: Mapping[str, Finding] | None = None) -> None:
+        """`earlier` are the findings of the same sample's earlier batches."""
+        self._allowances = allowances
+        self._replay = allowances.replay
+        self._network = self._replay.network
+        self.findings = dict(earlier or {})
+        self._new: list[str] = []
+
+    def _limits(self, name: str) -> tuple[float, float] | None:
+        """The range of an int8 tensor, if its golden fits. Then only an earlier error can push values past it."""
+        dump, golden = self._replay.seen.dumps[name], self._replay.golden(name)
+        if dump.quantisation and len(dump.quantisation.scale) == 1:
+            (step,), codes = dump.quantisation.scale, np.iinfo(dump.dtype)
+            low, high = ((code - dump.quantisation.zero_point[0]) * step for code in (codes.min, codes.max))
+        elif self._allowances.precision == "int8" and (seen := self._replay.seen.ranges(name)):
+            low, high, step = min(seen[0], 0), max(seen[1], 0), (seen[1] - seen[0]) / 255
+            actual = self._replay.value(name)
+            if actual.min(initial=0) < low - step or actual.max(initial=0) > high + step:
+                return None
+        else:
+            return None
+        return (low, high) if low - step <= golden.min(initial=0) and golden.max(initial=0) <= high + step else None
+
+    def _excused(self, piece: Piece, actual: Values, exact: Values) -> Values | None:
+        """The elements that say nothing about the piece."""
+        if exact.dtype.kind != "f" or (np.isfinite(actual).all() and np.abs(exact).max(initial=0) < LARGEST_HALF):
+            return None
+        excused: Values = (np.isnan(actual) & np.isnan(exact)) | (np.isinf(actual) & (actual == exact))
+        golden = self._replay.golden(piece.tensor)
+        if golden.shape == exact.shape:
+            excused |= (golden < -1e30) & (actual <= -6e4)  # A mask is a mask in any format.
+            excused |= (
+                (np.abs(exact) > LARGEST_HALF)
+                & (np.abs(golden) <= LARGEST_HALF)
+                & (np.abs(actual) >= LARGEST_HALF)
+                & (self._allowances.precision == "fp16")
+            )
+        return excused
+
+    def _examine(self, piece: Piece, wide: Collection[str] = ()) -> tuple[float, Suspect]:
+        """The local error, and the piece with its allowance. That is worked out only for an error above the floor."""
+        actual, exact = self._replay.value(piece.tensor), self._replay.evaluate(piece)
+        if not isinstance(exact, np.ndarray):
+            raise ReplayError("it is not a tensor in the reference")
+        floor = self._allowances.floor if exact.dtype.kind in "fc" else 0
+        if (error := distance(actual, exact)) <= floor or actual.shape != exact.shape:
+            return error, Suspect(piece, actual, exact, lambda values: values, floor)
+        excused = self._excused(piece, actual, exact)
+        limits = self._limits(piece.tensor) if exact.dtype.kind == "f" else None
+
+        def finish(values: Values) -> Values:
+            values = values if limits is None else values.clip(*limits)
+            return values if excused is None else np.where(excused, 0, values)
+
+        actual, expected = actual if excused is None else np.where(excused, 0, actual), finish(exact)
+        allowance = self._allowances.of(piece, exact, finish, wide=wide)
+        return distance(actual, expected), Suspect(piece, actual, expected, finish, allowance)
+
+    def _is_spoilt(self, name: str) -> bool:
+        """It has NaN or infinities that its golden lacks. Runtimes differ in how they pass those on."""
+        values = self._replay.value(name)
+        if values.dtype.kind != "f" or np.isfinite(values).all():
+            return False
+        golden = self._replay.golden(name)
+        return golden.shape != values.shape or bool((~np.isfinite(values) & (np.abs(golden) < 1e30)).any())
+
+    def _judge(self, piece: Piece) -> Finding:
+        if piece.tensor not in self._network.readers and piece.tensor not in self._network.outputs:
+            return Finding(piece)  # It affects nothing, and may be unspecified, as Dropout's mask is.
+        if any(map(self._network.is_random, piece.nodes)):
+            return Finding(piece, diagnosis="random", evidence="it draws random numbers, so no two runs agree")
+        try:
+            error, suspect = self._examine(piece)
+        except ReplayError as problem:
+            return Finding(piece, diagnosis="not_replayed", evidence=f"the reference fails on its inputs: {problem}")
+        if error > suspect.allowance and any(map(self._is_spoilt, piece.inputs)):
+            return Finding(piece)
+        return Finding(piece, error, suspect.allowance, culprit=error > suspect.allowance)
+
+    def _may_be_a_copy(self, name: str) -> bool:
+        if name not in self.findings or name not in self._replay.cut:
+            return False
+        values = self._replay.value(name)
+        if self.findings[name].culprit:
+            return name not in self._network.outputs
+        if self._replay.seen.dumps[name].quantisation or values.dtype.kind != "f":
+            return False
+        with np.errstate(all="ignore"):
+            return any(np.array_equal(form.round(values), values, equal_nan=True) for form in (BF16, FP16))
+
+    def _contradicted(self, finding: Finding) -> set[str]:
+        """The dumps without which the piece is right: the device did not really use them."""
+        piece, doubted = finding.piece, set[str]()
+        if not any(map(self._may_be_a_copy, piece.inputs)):
+            return doubted
+        if not any(name in self.findings and self.findings[name].culprit for name in piece.inputs):
+            _, suspect = self._examine(piece)
+            if (finding.local_error or 0) > self._allowances.of(
+                piece, self._replay.evaluate(piece), suspect.finish, doubts_dumps=True
+            ):
+                return doubted
+        for _ in range(_LONGEST_CHAIN):
+            copies = set(filter(self._may_be_a_copy, piece.inputs))
+            # First the dumps that are wrong themselves, alone.
+            more = {name for name in copies if self.findings[name].culprit} or copies
+            if not more:
+                break
+            doubted |= more
+            piece = self._network.piece(piece.tensor, self._replay.cut - doubted)
+            error, suspect = self._examine(piece, wide=doubted)
+            # A larger piece has a larger allowance, so it must also come closer than the small one did.
+            closest = min(error, distance(suspect.actual, suspect.finish(self._allowances.emulate(piece, doubted))))
+            if error <= suspect.allowance and closest < 0.75 * (finding.local_error or 0):
+                self.findings[piece.tensor] = Finding(finding.piece, error, suspect.allowance)
+                return doubted
+        return set()
+
+    def _clear_copies(self) -> None:
+        # The last first, so that a wrong dump is still a culprit when its reader is looked at.
+        for name in reversed(self._new):
+            try:
+                copies = self._contradicted(self.findings[name]) if self.findings[name].culprit else set()
+            except (ReplayError, ValueError):
+                continue
+            for copy in copies:
+                evidence = f"the device made {name!r} from a better value than this dump"
+                self.findings[copy] = replace(self.findings[copy], diagnosis="dump_contradicted", evidence=evidence)
+        for name, finding in self.findings.items():
+            if finding.diagnosis == "dump_contradicted":
+                self.findings[name] = replace(finding, culprit=False)
+
+    def _named(self, finding: Finding, found: Explanation) -> Finding:
+        network = self._network
+        working = network.working(finding.piece)
+        heavy = [index for index in working if network.nodes[index].op_type in PRODUCTS]
+        node = found.node if found.node is not None else heavy[-1] if heavy else working[-1]
+        while found.kind != "overflow" and network.nodes[node].op_type in FOLDED:
+            if (producer := network.producers.get(network.nodes[node].input[0])) not in working:
+                break
+            node = producer
+        return replace(
+            finding, culprit=True, diagnosis=found.kind, evidence=found.evidence, operator=network.operator(node)
+        )
+
+    def _first_nan(self) -> None:
+        """An operator can be right to make NaN of what rounding left it, as in 0 / 0. That is still where to look."""
+        downstream = self._network.downstream({name for name, finding in self.findings.items() if finding.culprit})
+        for name, finding in ((name, self.findings[name]) for name in self._new):
+            if (
+                name not in downstream
+                and finding.local_error is not None
+                and not finding.diagnosis
+                and self._is_spoilt(name)
+            ):
+                evidence = "the first NaN or infinity arises here, rightly so for the rounded inputs that it was given"
+                self.findings[name] = self._named(finding, Explanation("nan", evidence))
+                return
+
+    def _has_changed(self, name: str) -> bool:
+        seen = self._replay.seen
+        if name not in seen.goldens or seen.goldens[name].shape != seen.dumps[name].shape:
+            return True
+        return measure(seen.dumps[name], seen.goldens[name]).max_absolute_error != 0
+
+    def run(self, only: Collection[str] | None = None) -> dict[str, Finding]:
+        """With `only`, the other dumps serve just as inputs."""
+        network, findings, cut = self._network, self.findings, self._replay.cut
+        self._new = sorted(cut if only is None else cut & set(only), key=lambda name: (network.producers[name], name))
+        for name in self._new:
+            findings[name] = self._judge(network.piece(name, self._replay.cut))
+        self._clear_copies()
+        for count, name in enumerate([name for name in self._new if findings[name].culprit]):
+            _, suspect = self._examine(findings[name].piece)
+            with np.errstate(all="ignore"):
+                found = explain(self._replay, suspect, self._allowances.precision, thorough=count < _MOST_THOROUGH)
+            findings[name] = self._named(findings[name], found)
+        if any(map(self._is_spoilt, cut & set(network.outputs))):
+            self._first_nan()
+        heirs = network.downstream({name for name, finding in findings.items() if finding.culprit})
+        for name in heirs.intersection(self._new):
+            if findings[name].diagnosis in (None, "not_replayed") and self._has_changed(name):
+                findings[name] = replace(findings[name], diagnosis="inherited", evidence=None)
+        return findings

@@ -1,0 +1,118 @@
+"""What differs between two sets of runs of one case: its operators' times, its tensors' errors, its circumstances."""
+
+import json
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from goldrun.store.layout import Store
+from goldrun.store.runs import Row, read_rows
+
+_MOST = 3
+_HASHES = {"model_hash": "model", "inputs_hash": "inputs", "golden_hash": "goldens", "git_commit": "commit"}
+_GROUPS = {"runtime": "runtime ", "hardware": "", "versions": "host's "}
+
+
+@dataclass(frozen=True)
+class Movers:
+    operators: list[str]
+    tensors: list[str]
+    circumstances: list[str]
+
+
+def _medians(pairs: Iterable[tuple[str, float | None]]) -> dict[str, float]:
+    values: dict[str, list[float]] = {}
+    for name, value in pairs:
+        if value is not None:
+            values.setdefault(name, []).append(math.inf if math.isnan(value) else value)
+    return {name: statistics.median(each) for name, each in values.items()}
+
+
+def operator_times(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """In milliseconds, under the model's own names where those are known: a runtime's change from build to build."""
+    times: dict[tuple[str, str], float] = {}
+    for row in rows:
+        if row["level"] == "op":
+            key = row["run_id"], (row["operators"] or [row["name"]])[0]
+            times[key] = times.get(key, 0) + row["raw_time"] / 1e9
+    return _medians((name, time_ms) for (_, name), time_ms in times.items())
+
+
+def moved_operators(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
+    """Those that moved furthest the way that the total did."""
+    shifts = (
+        {name: after.get(name, 0) - before.get(name, 0) for name in {**before, **after}} if before and after else {}
+    )
+    sign, least = math.copysign(1, sum(shifts.values())), 0.005 * sum(before.values())
+    names = sorted((name for name in shifts if sign * shifts[name] > least), key=lambda name: -sign * shifts[name])
+
+    def words(name: str) -> str:
+        if name in before and name in after:
+            return f"{name} {before[name]:.3g} -> {after[name]:.3g} ms"
+        return f"{name} {'new' if name in after else 'gone'}, {abs(shifts[name]):.3g} ms"
+
+    return list(map(words, names[:_MOST]))
+
+
+def _moved_tensors(before: Sequence[Row], after: Sequence[Row]) -> list[str]:
+    """By their own error where that is known, since accumulated error moves in every tensor downstream."""
+    has_local = all(any(row["local_error"] is not None for row in rows) for rows in (before, after))
+    column = "local_error" if has_local else "relative_euclidean_distance"
+    old, new = (_medians((row["tensor"], row[column]) for row in rows) for rows in (before, after))
+    moved = [name for name in new if name in old and max(old[name], new[name]) > 1.5 * min(old[name], new[name])]
+    moved.sort(key=lambda name: -abs(new[name] - old[name]))
+    largest = abs(new[moved[0]] - old[moved[0]]) if moved else 0
+    kept = [name for name in moved[:_MOST] if abs(new[name] - old[name]) >= 0.01 * largest]
+    return [f"{name} {old[name]:.2g} -> {new[name]:.2g}" for name in kept]
+
+
+def circumstances(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """What else differs between two rows of cases.parquet."""
+
+    def facts(row: Mapping[str, Any]) -> dict[str, Any]:
+        found = {title: (row.get(column) or "")[:8] for column, title in _HASHES.items()}
+        found |= {"build": "" if row.get("model_hash") else (row.get("build_hash") or "")[:8]}
+        found |= {"precision": row.get("effective_precision"), "throttled": row.get("throttled") and "yes"}
+        for column, prefix in _GROUPS.items():
+            found |= {prefix + name: fact for name, fact in json.loads(row.get(column) or "{}").items()}
+        return {title.replace("_", " "): fact for title, fact in found.items() if fact}
+
+    old, new = facts(before), facts(after)
+    titles = [title for title in {**old, **new} if old.get(title) != new.get(title)]
+    if {"model", "inputs"} & set(titles) and "goldens" in titles:
+        titles.remove("goldens")
+    found = [f"{title} {old.get(title, 'none')} -> {new.get(title, 'none')}" for title in titles]
+    clocks = before.get("clock_before_mhz"), after.get("clock_before_mhz")
+    if clocks[0] and clocks[1] and abs(clocks[1] / clocks[0] - 1) > 0.05:
+        found.append("clock {:.0f} -> {:.0f} MHz".format(*clocks))
+    return found
+
+
+def _own(store: Store, rows: Sequence[Row], table: str, *columns: str) -> list[Row]:
+    found = read_rows(
+        store, [row["run_id"] for row in rows], table, ("run_id", "case_id", *columns) if columns else None
+    )
+    return [row for row in found if row["case_id"] == rows[0]["case_id"]]
+
+
+def stored_operator_times(store: Store, rows: Sequence[Row]) -> dict[str, float]:
+    return operator_times(_own(store, rows, "ops", "level", "name", "operators", "raw_time"))
+
+
+def changed_between(store: Store, rows: Sequence[Row]) -> list[str]:
+    """All that changed from each of these runs of a case to the next."""
+    full = [row for row in _own(store, rows, "cases") if row["hardware"]]
+    return list(dict.fromkeys(text for pair in pairwise(full) for text in circumstances(*pair)))
+
+
+def find_movers(store: Store, before: Sequence[Row], after: Sequence[Row]) -> Movers:
+    """Each side's runs are pooled."""
+    errors = ("tensor", "local_error", "relative_euclidean_distance")
+    return Movers(
+        moved_operators(stored_operator_times(store, before), stored_operator_times(store, after)),
+        _moved_tensors(_own(store, before, "tensors", *errors), _own(store, after, "tensors", *errors)),
+        changed_between(store, [*before, *after]),
+    )

@@ -1,0 +1,96 @@
+"""Is tonight worse than the nights before?"""
+
+import statistics
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldrun.history.changes import noise_of
+from goldrun.history.series import DISTANCE, LATENCY, figures_of
+from goldrun.schemas.baselines import Standing
+from goldrun.schemas.config.unattended import HistoryConfig
+from goldrun.store.runs import Row
+
+#: Times the noise. The reruns make up for so few.
+_SIGNIFICANT = 2
+#: Below this, a distance is float32's last bits, which any change of library moves.
+_LEAST_DISTANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Limit:
+    baseline: float
+    #: It is above the baseline where lower is better.
+    worst: float
+    lower_is_better: bool
+
+    def is_passed_by(self, value: float) -> bool:
+        return not (value <= self.worst if self.lower_is_better else value >= self.worst)
+
+
+def baseline_rows(rows: Sequence[Row], accepted: Collection[str], window: int) -> list[Row]:
+    """Runs that failed are no baseline, so a regression keeps failing until it is mended or accepted."""
+    start = max((index for index, row in enumerate(rows) if row["run_id"] in accepted), default=0)
+    sound = (
+        row
+        for row in rows[start:]
+        if row["run_id"] in accepted or row["status"] == "passed" or (row["waived"] and row["history"] != "regressed")
+    )
+    return list(sound)[-window:]
+
+
+def _limit(name: str, values: list[float], noise: float, settings: HistoryConfig, *, lower_is_better: bool) -> Limit:
+    middle = statistics.median(values)
+    least = {
+        LATENCY: settings.min_effect * middle,
+        DISTANCE: max((settings.distance_factor - 1) * middle, _LEAST_DISTANCE),
+    }.get(name, settings.metric_drop)
+    # The last term keeps a drop of exactly the limit from failing in binary.
+    margin = max(least, _SIGNIFICANT * noise) * (1 + 1e-9)
+    return Limit(middle, middle + (margin if lower_is_better else -margin), lower_is_better)
+
+
+def limits_from(
+    rows: Sequence[Row], baseline: Sequence[Row], inputs_hash: str, settings: HistoryConfig, falling: Collection[str]
+) -> dict[str, Limit]:
+    """Accuracy is held only against runs on the same inputs. `falling` are the task metrics where lower is better."""
+
+    def values(name: str, among: Sequence[Row]) -> list[float]:
+        comparable = (figures_of(row) for row in among if name == LATENCY or row["inputs_hash"] == inputs_hash)
+        return [each[name] for each in comparable if np.isfinite(each.get(name, np.nan))]
+
+    limits = {}
+    for name in dict.fromkeys(name for row in baseline for name in figures_of(row)):
+        if (own := values(name, baseline)) and len(recent := values(name, rows)) >= settings.min_runs:
+            noise = noise_of(np.array(recent[-settings.window :]))
+            limits[name] = _limit(name, own, noise, settings, lower_is_better=name in (LATENCY, DISTANCE, *falling))
+    return limits
+
+
+def judge(
+    figures: Mapping[str, float],
+    limits: Mapping[str, Limit],
+    reruns: int,
+    rerun: Callable[[], Mapping[str, float]],
+    describe: Callable[[str], str],
+) -> Standing:
+    """`describe` says what else is known of a figure that has regressed."""
+    suspects = [name for name in limits if name in figures and limits[name].is_passed_by(figures[name])]
+    confirmed, seen = suspects, [figures]
+    while confirmed and len(seen) <= reruns:
+        seen.append(rerun())
+        confirmed = [name for name in confirmed if limits[name].is_passed_by(seen[-1].get(name, np.nan))]
+
+    def account(name: str) -> str:
+        base, again = limits[name].baseline, ", ".join(f"{each.get(name, np.nan):.4g}" for each in seen[1:])
+        change = f" ({figures[name] / base - 1:+.0%})" if name == LATENCY else ""
+        return f"{name} is {figures[name]:.4g} against a baseline of {base:.4g}{change}, and on rerunning {again}"
+
+    advice = ["if that is as it should be, `goldrun accept` this run"] * bool(confirmed)
+    return Standing(
+        "regressed" if confirmed else "unconfirmed" if suspects else "steady",
+        limits[LATENCY].baseline if LATENCY in limits else None,
+        (*(f"regression: {account(name)}{describe(name)}" for name in confirmed), *advice),
+        tuple(f"No regression was confirmed: {account(name)}." for name in suspects if name not in confirmed),
+    )

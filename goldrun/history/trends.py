@@ -1,0 +1,94 @@
+"""What `goldrun history` and `goldrun diff` report."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from goldrun.history.movers import Movers, find_movers
+from goldrun.history.series import LATENCY, Series, figures_of, read_series
+from goldrun.schemas.errors import InputError, suggest
+from goldrun.store.layout import Store
+from goldrun.store.runs import Row, cases_of, require_runs, status_of
+
+#: The runs on each side of a step that are searched for its cause. Its date may be off by about as many.
+_AROUND = 3
+_MOST_POINTS = 30
+
+
+@dataclass(frozen=True)
+class Step:
+    figure: str
+    run_id: str
+    date: datetime
+    before: float
+    after: float
+    movers: Movers
+
+
+@dataclass(frozen=True)
+class Trend:
+    name: str
+    case_id: str
+    label: str
+    runs: int
+    last_run_id: str
+    last_status: str
+    last_figures: dict[str, float]
+    latencies_ms: list[float | None]
+    steps: list[Step]
+
+
+@dataclass(frozen=True)
+class Side:
+    status: str
+    figures: dict[str, float]
+
+
+@dataclass(frozen=True)
+class CaseDiff:
+    case_id: str
+    label: str
+    #: None where that run lacks the case.
+    a: Side | None
+    b: Side | None
+    movers: Movers | None
+
+
+def _trend(store: Store, series: Series) -> Trend:
+    rows, last, steps = series.rows, series.rows[-1], []
+    for figure, change in series.changes():
+        at = change.index
+        found = find_movers(store, rows[max(at - _AROUND, 0) : at], rows[at : at + _AROUND])
+        is_speed = figure == LATENCY
+        movers = Movers(found.operators * is_speed, found.tensors * (not is_speed), found.circumstances)
+        steps.append(Step(figure, rows[at]["run_id"], rows[at]["started_at"], change.before, change.after, movers))
+    latencies = [row[LATENCY] for row in rows[-_MOST_POINTS:]]
+    identity = last["name"], last["case_id"], last["label"]
+    return Trend(*identity, len(rows), last["run_id"], status_of(last), figures_of(last), latencies, steps)
+
+
+def find_trends(store: Store, name: str | None, device: str | None, last: int | None) -> list[Trend]:
+    every = list(read_series(store, require_runs(store)).values())
+    for column, wanted in (("name", name), ("device", device)):
+        known = dict.fromkeys(series.rows[-1][column] for series in every)
+        if wanted is not None and wanted not in known:
+            raise InputError(f"No stored run has the {column} {wanted!r}. {suggest(wanted, known)}")
+        every = [series for series in every if wanted in (None, series.rows[-1][column])]
+    return [_trend(store, Series(series.rows[-(last or 0) :])) for series in every]
+
+
+def diff_runs(store: Store, first: str, second: str) -> list[CaseDiff]:
+    old, new = ({row["case_id"]: row for row in cases_of(store, run_id)} for run_id in (first, second))
+
+    def side(row: Row | None) -> Side | None:
+        return None if row is None else Side(status_of(row), figures_of(row))
+
+    return [
+        CaseDiff(
+            case_id,
+            row["label"],
+            side(old.get(case_id)),
+            side(new.get(case_id)),
+            find_movers(store, [old[case_id]], [new[case_id]]) if case_id in old and case_id in new else None,
+        )
+        for case_id, row in (old | new).items()
+    ]

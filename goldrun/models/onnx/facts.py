@@ -1,0 +1,152 @@
+"""Finds an ONNX model with its external weights, and reads the facts that the other stages need."""
+
+import functools
+import shutil
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from goldrun.models.onnx.indices import IndexLimits
+from goldrun.models.onnx.walking import all_graphs, all_nodes, consumers, is_random, operator_name, stored_tensors
+from goldrun.schemas.config.document import Key
+from goldrun.schemas.config.fields import HUB_PREFIX, Export
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.errors import BuildError, ConfigError
+from goldrun.schemas.records import ModelFacts, Operator
+from goldrun.schemas.tensors import TensorSpec
+from goldrun.store.cache import Cache
+from goldrun.store.sources import fetch
+from goldrun.system.hashing import digest_of, file_digest
+
+#: The model's file name in every build, so that a build depends on content alone.
+MODEL_FILE = "model.onnx"
+
+_QUANTISED = (
+    "QLinear",
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "DynamicQuantize",
+    "Integer",
+    "QGemm",
+    "NBits",
+    "AscendQuant",
+)
+_FLOAT_PRECISIONS: dict[int, Precision] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+
+
+def _spec(value: onnx.ValueInfoProto, limits: IndexLimits | None = None) -> TensorSpec:
+    if not value.type.HasField("tensor_type"):
+        return TensorSpec(value.name, str(value.type.WhichOneof("value")).removesuffix("_type"), None)
+    tensor = value.type.tensor_type
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else "undefined"
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param.strip("?") or None
+        for dim in tensor.shape.dim
+    )
+    return TensorSpec(
+        value.name,
+        "string" if dtype == "object" else dtype,
+        shape if tensor.HasField("shape") else None,
+        limits.of(value.name) if limits else None,
+    )
+
+
+def own_precision(model: onnx.ModelProto) -> Precision:
+    if any(word in node.op_type for node in all_nodes(model.graph) for word in _QUANTISED):
+        return "int8"
+    types = [tensor.data_type for tensor in stored_tensors(model)]
+    types += [value.type.tensor_type.elem_type for value in model.graph.input]
+    return next((_FLOAT_PRECISIONS[kind] for kind in types if kind in _FLOAT_PRECISIONS), "fp32")
+
+
+@functools.lru_cache(maxsize=16)
+def _read_facts(path: Path, digest: str, key: Key) -> ModelFacts:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise ConfigError(f"{path} is not an ONNX model, or is cut short. Export or download it again.", key=key)
+    graph = model.graph
+    locations = (e.value for t in stored_tensors(model) for e in t.external_data if e.key == "location")
+    weights = {tensor.name for tensor in graph.initializer}
+    limits = IndexLimits(graph)
+    outputs = {value.name for value in graph.output}
+    outer = {name for node in graph.node for name in node.output}
+    return ModelFacts(
+        path=path,
+        digest=digest,
+        external_files=tuple(sorted(set(locations))),
+        inputs=tuple(_spec(value, limits) for value in graph.input if value.name not in weights),
+        outputs=tuple(map(_spec, graph.output)),
+        tensors={
+            name: Operator(operator_name(node, index), node.op_type)
+            for index, node in enumerate(graph.node)
+            for name in node.output
+            if name and (node.op_type != "Constant" or name in outputs)
+        },
+        precision=own_precision(model),
+        random_operators=tuple(operator_name(node, n) for n, node in enumerate(graph.node) if is_random(node)),
+        activations={
+            name: nodes[0][0].output[0]
+            for name, nodes in consumers(graph).items()
+            if len(nodes) == 1 and nodes[0][0].op_type in ("Relu", "Clip") and name not in outputs
+        },
+        nested={
+            name: Operator(operator_name(node, index), node.op_type)
+            for body in list(all_graphs(graph))[1:]
+            for index, node in enumerate(body.node)
+            for name in node.output
+            if name and node.op_type != "Constant" and name not in outer
+        },
+    )
+
+
+def _with_weights(model: Path, external_files: tuple[str, ...]) -> str:
+    own = file_digest(model)
+    return digest_of(own, [file_digest(model.parent / name) for name in external_files]) if external_files else own
+
+
+def load_model(source: str | Export, key: Key, cache: Cache) -> ModelFacts:
+    """Fetches the model and its external weight files, which must lie in its own folder."""
+    path = fetch(source, key, cache, export_name=MODEL_FILE)
+    if path.is_dir():
+        raise ConfigError(f"{path} is a folder. Name the .onnx file in it.", key=key)
+    try:
+        facts = _read_facts(path, file_digest(path), key)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ConfigError(f"{path} is a damaged ONNX model. Export or download it again.", key=key) from error
+    for name in facts.external_files:
+        location = PurePosixPath(name)
+        outside = ConfigError(
+            f"{path} names the weight file {name!r}, which is outside its folder. Keep weights beside the model.",
+            key=key,
+        )
+        if location.is_absolute() or ".." in location.parts:
+            raise outside
+        if isinstance(source, str) and source.startswith(HUB_PREFIX):
+            fetch(f"{source.rpartition('/')[0]}/{location}", key, cache, export_name=name)
+            continue
+        weights = (path.parent / name).resolve()
+        if not weights.is_file():
+            raise ConfigError(f"{path} needs the weight file {name!r} beside it. Copy that too.", key=key)
+        # A model that is itself a link, as in a hub's cache, may have its weights beside the link's target.
+        if not any(weights.is_relative_to(home) for home in (path.parent.resolve(), path.resolve().parent)):
+            raise outside
+    return replace(facts, digest=_with_weights(path, facts.external_files))
+
+
+def copy_model(model: ModelFacts, folder: Path) -> Path:
+    """Copies the model with its weights, and checks that the copy is the model that was hashed."""
+    for source, name in (
+        (model.path, MODEL_FILE),
+        *((model.path.parent / f, f) for f in model.external_files),
+    ):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+    if _with_weights(folder / MODEL_FILE, model.external_files) != model.digest:
+        raise BuildError(f"{model.path} changed while it was being built. Run again once it is written.")
+    return folder / MODEL_FILE

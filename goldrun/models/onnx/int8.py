@@ -1,0 +1,121 @@
+"""Static int8 quantisation: QDQ form, weights per channel, ranges from the config's inputs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+from onnxruntime import quantization
+
+from goldrun.models.onnx.walking import operator_name
+from goldrun.schemas.errors import BuildError
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import load
+
+#: On x86 without VNNI, the runtime's uint8 x int8 products saturate at 16 bits unless this is set.
+SESSION_CONFIG = {"session.x64quantprecision": "1"}
+
+#: TensorRT's parser refuses other zero points and int32 biases, and its older versions refuse int8 constants.
+_SYMMETRIC = {"ActivationSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True}
+
+_CONVOLUTIONS = {"Conv", "ConvTranspose"}
+_PRODUCTS = _CONVOLUTIONS | {"Gemm", "MatMul"}
+_BETWEEN_CONVOLUTIONS = {"Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool", "Relu", "Clip"}
+
+
+class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, folder: Path) -> None:
+        self._feeds = self._read(TensorFolder.read(folder))
+
+    @staticmethod
+    def _read(inputs: TensorFolder) -> Iterator[dict[str, NDArray[Any]]]:
+        names = inputs.names
+        for sample in sorted({sample for _, sample in inputs.tensors}):
+            arrays = {name: load(inputs.open(name, sample)) for name in names}
+            yield {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in arrays.items()}
+
+    def get_next(self) -> dict[str, NDArray[Any]] | None:
+        return next(self._feeds, None)
+
+
+def _fold(source: Path, target: Path) -> None:
+    """Folds batch normalisation and constants, as any int8 toolchain does first."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(target)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "folded.data")
+    # These two would give a tensor's name to another value, or make several tensors of one.
+    onnxruntime.InferenceSession(
+        source,
+        options,
+        ["CPUExecutionProvider"],
+        disabled_optimizers=["TransposeOptimizer", "MatMulAddFusion"],
+    )
+
+
+def _nodes_to_quantise(graph: onnx.GraphProto, kept: set[str]) -> list[onnx.NodeProto]:
+    """The products, and the operators that join convolutions. Masks, norms and softmax stay in float."""
+    chosen = []
+    after_convolution: set[str] = set()
+    after_product: set[str] = set()
+    for node in graph.node:
+        data = node.input[:1] if node.op_type == "Clip" else node.input
+        joins = node.op_type in _BETWEEN_CONVOLUTIONS and after_convolution.issuperset(data)
+        activates = node.op_type in ("Relu", "Clip") and after_product.issuperset(data)
+        if (node.op_type in _PRODUCTS or joins or activates) and kept.isdisjoint(node.output):
+            chosen.append(node)
+            after_product.add(node.output[0])
+            if joins or node.op_type in _CONVOLUTIONS:
+                after_convolution.add(node.output[0])
+    return chosen
+
+
+def _after_folding(source: Path, folded: onnx.GraphProto, kept: set[str]) -> set[str]:
+    """A folded operator makes the tensor of the last one that went into it."""
+    present, found = {name for node in folded.node for name in node.output}, set(kept)
+    for node in onnx.load(source, load_external_data=False).graph.node if kept else ():
+        if any(name in found and name not in present for name in node.input):
+            found.update(node.output)
+    return found
+
+
+def quantise(
+    source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str], symmetric: bool = False
+) -> None:
+    """Writes the int8 form of `source`, whose folder is used as scratch space.
+
+    `narrow` weights use seven bits, for a runtime that has no kernel that cannot saturate. The operators that
+    make the `kept` tensors stay in float32. A `symmetric` model has signed activations whose zero points are 0.
+    """
+    folded = source.with_name("folded.onnx")
+    _fold(source, folded)
+    model = onnx.load(folded)
+    taken: set[str] = set()
+    for index, node in enumerate(model.graph.node):
+        node.name = operator_name(node, index) + (f"_{index}" if node.name in taken else "")
+        taken.add(node.name)
+    # A model without products gets the quantiser's own choice of operators.
+    chosen = _nodes_to_quantise(model.graph, _after_folding(source, model.graph, kept))
+    if kept and not chosen:
+        onnx.save(model, target, save_as_external_data=external, location=f"{target.name}.data")
+        return
+    quantization.quantize_static(
+        model,
+        target,
+        _Calibration(inputs),
+        quant_format=quantization.QuantFormat.QDQ,
+        op_types_to_quantize=sorted({node.op_type for node in chosen}),
+        nodes_to_quantize=[node.name for node in chosen],
+        per_channel=True,
+        reduce_range=narrow,
+        activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+        use_external_data_format=external,
+        extra_options=dict(_SYMMETRIC) if symmetric else None,
+    )
+    nodes = onnx.load(target, load_external_data=False).graph.node
+    if not any(node.op_type == "QuantizeLinear" for node in nodes):
+        raise BuildError("The model has no operator that can be quantised. Use another precision.")

@@ -1,0 +1,68 @@
+"""Reads a quantised graph: where does each float tensor of the original live, and at what scale?"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from goldrun.models.onnx.walking import constants, consumers, int_attribute
+from goldrun.models.recipe import DumpPoint
+from goldrun.schemas.records import RawDumps
+from goldrun.schemas.tensors import Quantisation
+
+_SUFFIX = "_quantized"
+
+
+def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoint]:
+    """A point for each of `originals` that survives in the model, or for each of its own tensors.
+
+    A tensor that is only ever quantised is dumped in that form: asking for its float value would stop the
+    runtime from using the integer operators that ship.
+    """
+    graph = onnx.load(path, load_external_data=False).graph
+    fixed, readers = constants(graph), consumers(graph)
+    outputs = {value.name for value in graph.output}
+
+    def quantisation(scale: str, zero_point: str, axis: int) -> Quantisation | None:
+        if scale not in fixed or (zero_point and zero_point not in fixed) or len(fixed[scale].dims) > 1:
+            return None
+        if zero_point and fixed[zero_point].data_type not in (TensorProto.INT8, TensorProto.UINT8):
+            return None
+        scales, zeros = (
+            numpy_helper.to_array(fixed[name], str(path.parent)).ravel() if name else np.zeros(1, int)
+            for name in (scale, zero_point)
+        )
+        return Quantisation(tuple(scales.astype(float).tolist()), tuple(zeros.tolist()), axis)
+
+    points = {name: DumpPoint(name) for node in graph.node if node.op_type != "Constant" for name in node.output}
+    for name in list(points):
+        nodes = [node for node, _ in readers.get(name, ())]
+        if len(nodes) == 1 and nodes[0].op_type == "QuantizeLinear" and nodes[0].input[0] == name:
+            _, scale, zero_point = (*nodes[0].input, "")[:3]
+            found = quantisation(scale, zero_point, int_attribute(nodes[0], "axis", 1))
+            if found and name not in outputs:
+                points[name] = DumpPoint(nodes[0].output[0], found)
+        # Graphs of QLinear operators keep no float tensor; ONNX Runtime's quantiser leaves only this naming.
+        stem = name.removesuffix(_SUFFIX)
+        if stem not in points and (found := quantisation(f"{stem}_scale", f"{stem}_zero_point", 1)):
+            points[stem] = DumpPoint(name, found)
+    points.pop("", None)
+    wanted = set(originals)
+    return {name: point for name, point in points.items() if not wanted or name in wanted}
+
+
+def with_absorbed_activations(dumps: RawDumps, activations: Mapping[str, str]) -> RawDumps:
+    """A quantiser drops a Relu by giving its input the Relu's range. That tensor then holds the Relu's result."""
+    present = {raw.name for raw in dumps.tensors}
+    moved = {
+        raw.name: activations[raw.name]
+        for raw in dumps.tensors
+        if raw.quantisation and raw.name in activations and activations[raw.name] not in present
+        if set(raw.quantisation.zero_point) == {0 if raw.dtype == "uint8" else -128}
+    }
+    skipped = {name: why for name, why in dumps.skipped.items() if name not in moved.values()}
+    tensors = tuple(replace(raw, name=moved.get(raw.name, raw.name)) for raw in dumps.tensors)
+    return RawDumps(tensors, skipped | dict.fromkeys(moved, "the build fused it away"))

@@ -1,0 +1,42 @@
+"""The execution that times operators, and all that turns its result into an explanation."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from goldrun.devices.site import DeviceSite
+from goldrun.profiles.estimates import estimate_work
+from goldrun.profiles.files import write_exports
+from goldrun.profiles.peaks import find_peaks
+from goldrun.profiles.tree import recording_of
+from goldrun.runtimes.context import CaseContext
+from goldrun.schemas.profiles import PS_PER_S, OperatorProfile
+from goldrun.schemas.records import CaseResult
+from goldrun.system.locks import host_work
+
+_SLOWED = "Under the profiler an inference took over twice as long, so utilisation reads low and idle time high."
+_BEATEN = "The model ran faster than the device's peak. Correct its `peaks`, or delete cache/peaks to calibrate again."
+
+
+def doubts(profile: OperatorProfile, latency_ms: float) -> list[str]:
+    """Reasons not to believe it."""
+    flops, peak = sum(each.flops or 0 for each in profile.operators), profile.peaks.flops_per_s
+    is_beaten = peak is not None and flops > peak * profile.total_ps / PS_PER_S > 0
+    return [_SLOWED] * (profile.total_ps / 1e9 > 2 * latency_ms) + [_BEATEN] * is_beaten
+
+
+def profile_case(context: CaseContext, site: DeviceSite, result: CaseResult, exports: Path) -> OperatorProfile | None:
+    """For a case that has been timed."""
+    build, inputs, timing, speed = result.build, result.inputs, result.timing, result.speed
+    assert build and inputs and timing and speed  # noqa: PT018
+    profile = context.app.profile_operators(site, build, inputs, context.config.profile)
+    if profile is None:
+        return None
+    with host_work():
+        profile = estimate_work(context, inputs, profile)
+    if any(each.flops or each.bytes_accessed for each in profile.operators):
+        profile = replace(profile, peaks=find_peaks(context, site, build, result.hardware | timing.runtime))
+    notes = (*profile.notes, *filter(None, [profile.peaks.note]), *doubts(profile, speed.latency_p50_ms))
+    profile = replace(profile, notes=notes, peaks=replace(profile.peaks, note=None))
+    with host_work():
+        write_exports(recording_of(profile), exports)
+    return replace(profile, timeline=())

@@ -1,0 +1,168 @@
+"""A stored run and its history, in the terms that every rendering shows."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from goldrun.history.series import Series, read_series
+from goldrun.report.summary import count_in_words, notes_by_case, shown_ms
+from goldrun.schemas.diagnoses import FAULT_KINDS
+from goldrun.schemas.tables import CASES
+from goldrun.store.layout import Store
+from goldrun.store.runs import Row, read_file, run_ids, status_of
+
+#: A trend has at most so many points, from at most so many of the store's runs.
+_MOST_POINTS, _MOST_RUNS = 90, 360
+_RUNS_AT_ONCE = 30
+_SEVERITY = ("failed", "error", "waived", "passed")
+
+
+def parsed(row: Row, column: str) -> Any:
+    return json.loads(row[column] or "null")
+
+
+def figures_in_words(row: Row) -> dict[str, str]:
+    """Its latency and accuracy, by their headings."""
+    cells = {}
+    if row["latency_p50_ms"] is not None:
+        cells["p50"] = f"{shown_ms(row['latency_p50_ms'])} ms"
+    if row["speed_change"]:
+        cells["against baseline"] = f"{row['speed_ratio'] - 1:+.1%} {row['speed_change']}"
+    if row["output_distance"] is not None:
+        cells["distance"] = f"{row['output_distance']:.2g}"
+    if row["top1"] is not None:
+        cells["top-1"] = f"{row['top1']:.1%}"
+    metrics = parsed(row, "metrics") or {}
+    return cells | {name: "NaN" if value is None else f"{value:.4g}" for name, value in metrics.items()}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is wrong with one case, or in the same way with several."""
+
+    status: str
+    sentence: str
+    details: tuple[str, ...]
+    cases: list[Row]
+    #: The first culprit's.
+    tensor: str | None = None
+
+
+def _since(series: Series, status: str) -> str:
+    rows = [row for row in series.rows if status == "error" or row["status"] != "error"]
+    streak = list(takewhile(lambda row: row["status"] == status, reversed(rows)))
+    if len(rows) == 1:
+        return "It has no earlier run."
+    if len(streak) == 1:
+        return f"New in this run: it last {rows[-2]['status']} on {rows[-2]['started_at']:%Y-%m-%d}."
+    at_least = "at least " * (len(streak) >= _MOST_POINTS)
+    return f"Since {at_least}{streak[-1]['started_at']:%Y-%m-%d}, for {len(streak)} runs."
+
+
+def _problem(row: Row, series: Series) -> Problem | None:
+    status, culprits = status_of(row), parsed(row, "culprits") or []
+    reasons = [line.strip() for line in (row["reason"] or "").splitlines() if line.strip()]
+    if not (reasons or culprits):
+        return None
+    since = [] if status == "passed" else [_since(series, row["status"])]
+    if waiver := parsed(row, "waiver") if status == "waived" else None:
+        since.append(f"Waived until {waiver['until']}: {waiver['reason']}")
+    if not culprits:
+        first, *rest = reasons
+        more = rest[-2:] if status == "error" else rest[:2]
+        return Problem(status, first.removesuffix(":"), (*more, *since), [row])
+    first = culprits[0]
+    others = f" So {'is 1 more operator' if len(culprits) == 2 else f'are {len(culprits) - 1} more'}." * (
+        len(culprits) > 1
+    )
+    kind = FAULT_KINDS.get(first["kind"], first["kind"])
+    sentence = f"{first['operator']} ({first['op_type']}) is at fault: {kind}.{others}"
+    effect = reasons[0] if reasons else "The outputs still pass"
+    # A gate's name keeps its small letter.
+    details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", re.sub("^output", "Output", f"{effect}.")
+    return Problem(status, sentence, (*details, *since), [row], first["tensor"])
+
+
+def _earlier(store: Store, run_id: str, name: str) -> dict[str, list[Row]]:
+    ids, found = [each for each in run_ids(store) if each < run_id][-_MOST_RUNS:], dict[str, list[Row]]()
+    while ids and max(map(len, found.values()), default=0) < _MOST_POINTS:
+        ids, latest = ids[:-_RUNS_AT_ONCE], ids[-_RUNS_AT_ONCE:]
+        for (config, case_id), series in read_series(store, latest).items():
+            if config == name:
+                found[case_id] = series.rows + found.get(case_id, [])
+    return found
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    folder: Path
+    cases: list[Row]
+    #: By case, up to and with this run.
+    series: dict[str, Series]
+
+    @classmethod
+    def read(cls, store: Store, folder: Path) -> "StoredRun":
+        cases = read_file(folder / "cases.parquet", "cases").to_pylist()
+        earlier = _earlier(store, cases[0]["run_id"], cases[0]["name"])
+        series = {row["case_id"]: Series([*earlier.get(row["case_id"], []), row][-_MOST_POINTS:]) for row in cases}
+        return cls(folder, cases, series)
+
+    @property
+    def name(self) -> str:
+        return str(self.cases[0]["name"])
+
+    @property
+    def run_id(self) -> str:
+        return str(self.cases[0]["run_id"])
+
+    @property
+    def status(self) -> str:
+        """A waived failure leaves the run passing."""
+        worst = min(map(status_of, self.cases), key=_SEVERITY.index)
+        return "passed" if worst == "waived" else worst
+
+    @property
+    def headline(self) -> str:
+        return count_in_words(Counter(map(status_of, self.cases)))
+
+    @property
+    def notes(self) -> list[str]:
+        return notes_by_case([(row["label"], row["notes"] or ()) for row in self.cases])
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """The gravest first."""
+        merged: dict[object, Problem] = {}
+        for problem in filter(None, (_problem(row, self.series[row["case_id"]]) for row in self.cases)):
+            first = merged.setdefault((problem.status, problem.sentence, problem.details[-1:]), problem)
+            first.cases.extend(problem.cases if first is not problem else ())
+        return sorted(merged.values(), key=lambda problem: _SEVERITY.index(problem.status))
+
+    def best_trade_offs(self, figure: str) -> list[Row]:
+        """The passing cases that no other beats in both latency and `figure`. Emulated timings take no part."""
+        sign, best, found = 1 if figure == "output_distance" else -1, float("inf"), []
+        usable = [
+            row
+            for row in self.cases
+            if row["status"] == "passed" and not (row["precision_emulated"] or row["timing_emulated"])
+            if row[figure] is not None
+        ]
+        for row in sorted(usable, key=lambda row: (row["latency_p50_ms"], sign * row[figure])):
+            if sign * row[figure] < best:
+                best = sign * row[figure]
+                found.append(row)
+        return found
+
+
+def run_as_json(run: StoredRun) -> dict[str, object]:
+    """Each case is its row of cases.parquet, with the columns that hold JSON parsed."""
+    nested = [field.name for field in CASES if b"JSON" in field.metadata[b"doc"]]
+    problems = [{**vars(problem), "cases": [row["case_id"] for row in problem.cases]} for problem in run.problems]
+    cases = [row | {name: parsed(row, name) for name in nested} for row in run.cases]
+    facts = {"run_id": run.run_id, "name": run.name, "status": run.status, "report": run.folder}
+    return {**facts, "problems": problems, "cases": cases}

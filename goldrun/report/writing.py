@@ -1,0 +1,66 @@
+"""Writes a run's tables, which appear all at once or not at all."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import yaml
+
+from goldrun.report.provenance import provenance
+from goldrun.report.render import render
+from goldrun.schemas.config.cases import Case
+from goldrun.schemas.errors import explain
+from goldrun.schemas.records import CaseResult, RunResult
+from goldrun.schemas.tables import TABLES
+from goldrun.store.layout import Store
+from goldrun.store.parquet import Row, read_rows, table_writer
+from goldrun.store.results import CaseFolder
+from goldrun.store.rows import case_row, counter_row, operator_rows, timing_rows
+from goldrun.system.progress import log
+
+
+def _rows(table: str, result: CaseResult, folder: CaseFolder, origin: Row) -> Iterable[Row]:
+    if table == "cases":
+        return [{**case_row(result), **origin}]
+    if table == "tensors" and result.verdict:
+        return read_rows(folder.tensor_rows)
+    if table == "ops" and result.operators:
+        return operator_rows(result.operators)
+    if table == "timings" and result.timing:
+        return timing_rows(result.timing)
+    return map(counter_row, result.counts) if table == "counters" else []
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish_report(
+    store: Store, run_id: str, cases: Sequence[Case], results: Sequence[CaseResult], config_folder: Path
+) -> RunResult:
+    staged = store.work(run_id) / "report"
+    staged.mkdir()
+    origin = provenance(config_folder)
+    for table, schema in TABLES.items():
+        with table_writer(staged / f"{table}.parquet", schema) as add:
+            for result in results:
+                for row in _rows(table, result, CaseFolder.of(store, run_id, result.case_id), origin):
+                    add({**row, "run_id": run_id, "case_id": result.case_id})
+    resolved = {case.id: case.to_json()["config"] for case in cases}
+    (staged / "config.yaml").write_text(yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True), "utf-8")
+    try:
+        render(store, staged, staged)
+    except OSError:
+        raise
+    except Exception as error:  # The tables are the record, and a rendering can be made again.
+        log.warning("The report's page was not made. %s", explain(error))
+    # On disk before the name is: after a power cut, a report is whole or absent.
+    for path in (*staged.iterdir(), staged):
+        _sync(path)
+    staged.rename(store.report(run_id))
+    _sync(store.report(run_id).parent)
+    return RunResult(run_id, store.report(run_id), store.artifacts(run_id), tuple(results))

@@ -1,0 +1,1 @@
+"""ONNX Runtime, with any of its execution providers."""

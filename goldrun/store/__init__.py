@@ -1,0 +1,1 @@
+"""The store: its layout, the cache, and the reports' Parquet files."""

@@ -1,0 +1,84 @@
+"""What a run keeps among its artifacts: the planned cases, and a folder and durable result for each."""
+
+import json
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from goldrun.schemas.config.cases import Case
+from goldrun.schemas.errors import GoldrunError
+from goldrun.schemas.records import CaseResult, RunResult
+from goldrun.store.layout import Store
+
+#: Holds why the report did not reach the config's `publish`.
+UNSENT = "unpublished.txt"
+_RESULT = TypeAdapter(CaseResult)
+
+
+@dataclass(frozen=True)
+class CaseFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, store: Store, run_id: str, case_id: str) -> "CaseFolder":
+        return cls(store.artifacts(run_id) / case_id)
+
+    @property
+    def outputs(self) -> Path:
+        return self.path / "outputs"
+
+    @property
+    def dumps(self) -> Path:
+        return self.path / "dumps"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    @property
+    def profile(self) -> Path:
+        return self.path / "profile"
+
+    @property
+    def reproducers(self) -> Path:
+        return self.path / "reproducers"
+
+    @property
+    def tensor_rows(self) -> Path:
+        return self.path / "tensors.parquet"
+
+    def write_traceback(self, error: Exception) -> None:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        (self.logs / "error.log").write_text("".join(traceback.format_exception(error)), "utf-8")
+        if isinstance(error, GoldrunError) and error.log:
+            (self.logs / f"{error.log[0]}.log").write_text(error.log[1], "utf-8")
+
+    def write_result(self, result: CaseResult) -> None:
+        """The result appears whole, and marks the case as finished."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        partial = self.path / "result.partial"
+        partial.write_text(json.dumps(asdict(result), default=str))
+        partial.replace(self.path / "result.json")
+
+    def read_result(self) -> CaseResult | None:
+        path = self.path / "result.json"
+        return _RESULT.validate_python(json.loads(path.read_bytes())) if path.exists() else None
+
+
+def write_plan(store: Store, run_id: str, cases: Sequence[Case]) -> None:
+    store.artifacts(run_id).mkdir()
+    (store.artifacts(run_id) / "plan.json").write_text(json.dumps([case.to_json() for case in cases]))
+
+
+def read_plan(store: Store, run_id: str) -> list[Case]:
+    return list(map(Case.from_json, json.loads((store.artifacts(run_id) / "plan.json").read_bytes())))
+
+
+def read_run(store: Store, run_id: str, cases: Sequence[Case]) -> RunResult:
+    results = (CaseFolder.of(store, run_id, case.id).read_result() for case in cases)
+    unsent = store.artifacts(run_id) / UNSENT
+    problem = unsent.read_text("utf-8") if unsent.exists() else None
+    return RunResult(run_id, store.report(run_id), store.artifacts(run_id), tuple(filter(None, results)), problem)

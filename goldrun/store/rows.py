@@ -1,0 +1,123 @@
+"""Turns records into the rows of the report's tables."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic_core import to_json
+
+from goldrun.checks.tensors import TensorResult
+from goldrun.profiles.tree import build_tree, recording_of
+from goldrun.schemas.profiles import Count, OperatorProfile
+from goldrun.schemas.records import CaseResult, Timing, Verdict
+from goldrun.store.parquet import Row
+
+
+def _json(values: Mapping[str, Any]) -> str | None:
+    return json.dumps(values, ensure_ascii=False) if values else None
+
+
+def verdict_columns(verdict: Verdict) -> Row:
+    def metrics(side: str) -> str | None:
+        values = {name: getattr(score, side) for name, score in verdict.metrics.items()}
+        return _json({name: value if math.isfinite(value) else None for name, value in values.items()})
+
+    return {
+        **{name: score.actual for name, score in verdict.accuracy.items()},
+        **{f"golden_{name}": score.golden for name, score in verdict.accuracy.items()},
+        "metrics": metrics("actual"),
+        "golden_metrics": metrics("golden"),
+        "output_distance": verdict.output_distance,
+        "output_ulps": verdict.output_ulps,
+        "coverage": verdict.coverage,
+        "dump_agrees": verdict.dump_agrees,
+        "dump_distance": verdict.dump_distance,
+        "kernel": verdict.kernel,
+    }
+
+
+def case_row(case: CaseResult) -> Row:
+    row: dict[str, Any] = {
+        "name": case.name,
+        "device": case.device,
+        "params": json.dumps(case.params, ensure_ascii=False),
+        "label": case.label,
+        "status": case.status,
+        "waived": case.is_waived,
+        "waiver": case.waiver and to_json(case.waiver).decode(),
+        "reason": case.reason,
+        "notes": case.notes,
+        "started_at": case.started_at,
+        "duration_s": case.duration_s,
+        "hardware": _json(case.hardware),
+    }
+    if inputs := case.inputs:
+        row |= {
+            "samples": inputs.samples,
+            "synthetic_inputs": bool(inputs.synthetic),
+            "inputs_hash": inputs.digest,
+        }
+    if build := case.build:
+        row |= {
+            "precision": build.precision,
+            "effective_precision": build.effective_precision,
+            "precision_emulated": build.emulated,
+            "model_hash": build.model_digest,
+            "build_hash": build.digest,
+            "build_cached": build.cached,
+        }
+    if goldens := case.goldens:
+        row |= {
+            "golden_hash": goldens.digest,
+            "golden_model_hash": goldens.model_digest,
+            "golden_cached": goldens.cached,
+        }
+    if case.timing and case.speed:
+        row |= {"runtime": _json(case.timing.runtime), **vars(case.speed), **vars(case.timing.conditions)}
+        row |= {"timed_whole_process": case.timing.whole_process, "timing_emulated": case.timing.emulated}
+    if case.operators:
+        row["cpu_fallback"] = case.operators.cpu_fallback
+    if case.verdict:
+        row |= verdict_columns(case.verdict)
+    if diagnosis := case.diagnosis:
+        row |= {
+            "culprits": to_json(diagnosis.culprits, inf_nan_mode="null").decode(),
+            "hidden_by_dumping": diagnosis.hidden_by_dumping,
+            "remedy": diagnosis.remedy and to_json(diagnosis.remedy, inf_nan_mode="null").decode(),
+        }
+    if standing := case.standing:
+        row |= {"history": standing.status, "baseline_latency_ms": standing.baseline_latency_ms}
+    if found := case.validation:
+        row |= {"speed_change": found.speed.change, "speed_ratio": found.speed.ratio}
+        row |= {"speed_ratio_low": found.speed.low, "speed_ratio_high": found.speed.high}
+        row |= {"baseline_latency_ms": found.baseline_latency_ms}
+        row["validation"] = to_json(found, inf_nan_mode="null").decode()
+    row["baseline_model_hash"] = case.baseline_digest
+    return row
+
+
+def tensor_row(result: TensorResult) -> Row:
+    return {
+        **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status", "reason")},
+        "is_output": result.is_output,
+        "gated": result.gated,
+        "kullback_leibler_divergence": result.divergence,
+        **({"op": result.operator.name, "op_type": result.operator.op_type} if result.operator else {}),
+        **({"dtype": result.stored.dtype, "shape": result.stored.shape} if result.stored else {}),
+        **(vars(result.metrics) if result.metrics else {}),
+    }
+
+
+def timing_rows(timing: Timing) -> Iterator[Row]:
+    for iteration, latency_ms in enumerate((*timing.warmup_ms, *timing.latency_ms)):
+        yield {"iteration": iteration, "latency_ms": latency_ms, "warmup": iteration < len(timing.warmup_ms)}
+
+
+def operator_rows(profile: OperatorProfile) -> list[Row]:
+    rows: list[Row] = build_tree(recording_of(profile)).to_pylist()
+    return rows
+
+
+def counter_row(count: Count) -> Row:
+    return vars(count) | {"multiplexed": None if count.value is None else (count.running_share or 1) < 1}

@@ -1,0 +1,94 @@
+"""Turns a config's sources (a path, hf:// or an export command) into local files."""
+
+import functools
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from goldrun.schemas.config.document import Key
+from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, Export
+from goldrun.schemas.errors import BuildError, ConfigError, suggest
+from goldrun.store.cache import Cache
+from goldrun.system.hashing import path_digest
+from goldrun.system.process import run_process
+from goldrun.system.progress import log
+
+
+def require_path(path: Path, key: Key) -> Path:
+    if not path.exists():
+        siblings = sorted(entry.name for entry in path.parent.glob(f"*{path.suffix}"))
+        advice = suggest(path.name, siblings) if siblings else "Paths are relative to the config file."
+        raise ConfigError(f"{path} does not exist. {advice}", key=key)
+    return path
+
+
+@functools.cache
+def _download(address: str, key: Key) -> Path:
+    try:
+        from huggingface_hub import errors, hf_hub_download
+    except ImportError as error:
+        raise ConfigError("hf:// needs huggingface_hub. Install goldrun's `hub` extra.", key=key) from error
+    if not (parts := HUB_ADDRESS.fullmatch(address)):
+        raise ConfigError(f"{address!r} does not name a file. Write hf://owner/repo/path/to/file.", key=key)
+    revision = unquote(parts["revision"] or "") or None
+    try:
+        return Path(hf_hub_download(parts["repository"], parts["path"], revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        raise BuildError(f"{address} is not cached and could not be fetched: {error.__cause__ or error}") from error
+    except (
+        errors.EntryNotFoundError,
+        errors.RepositoryNotFoundError,
+        errors.RevisionNotFoundError,
+        errors.HFValidationError,
+    ) as error:
+        raise ConfigError(
+            f"the hub has no {address}. Check the name, and set HF_TOKEN for a private model.", key=key
+        ) from error
+    except Exception as error:  # The client's transport errors differ between its versions.
+        raise BuildError(f"{address} could not be fetched: {error}") from error
+
+
+def command_dependencies(argv: Sequence[str], cwd: Path, declared: Sequence[Path], key: Key) -> dict[str, str]:
+    """The digests of the files that a command reads, as far as goldrun can tell."""
+    paths = {f"depends_on {n}": require_path(path, (*key, "depends_on")) for n, path in enumerate(declared)}
+    # Also the words of a line that is given to a shell.
+    for argument in (*argv, *(word.strip("\"'") for line in argv for word in re.split(r"[\s;&|<>()]+", line))):
+        path = cwd / argument.rpartition("=")[2]
+        if len(argument.encode()) < 255 and path.is_file():
+            paths[argument] = path
+    return {name: path_digest(path) for name, path in paths.items()}
+
+
+def _export(export: Export, key: Key, cache: Cache, name: str) -> Path:
+    if not any("{output}" in argument for argument in export.export):
+        raise ConfigError('needs "{output}" among its arguments, as the path to write.', key=(*key, "export"))
+
+    def make(folder: Path) -> None:
+        output = folder / name
+        argv = [
+            argument.replace("{python}", sys.executable).replace("{output}", str(output)) for argument in export.export
+        ]
+        log.info("exporting: %s", " ".join(export.export))
+        result = run_process(argv, cwd=export.cwd, timeout_s=export.timeout_s)
+        if result.exit_code or not output.exists():
+            outcome = "" if result.exit_code else " wrote nothing to {output} and"
+            raise BuildError(f"The export command `{' '.join(export.export)}`{outcome} {result.complaint()}")
+
+    identity = (
+        export.export,
+        str(export.cwd),
+        command_dependencies(export.export, export.cwd, export.depends_on, key),
+        name,
+    )
+    return cache.get("export", identity, make).folder / name
+
+
+def fetch(source: str | Export, key: Key, cache: Cache, *, export_name: str) -> Path:
+    """The source as a local path. `export_name` is the file name that an export command is given."""
+    if isinstance(source, Export):
+        return _export(source, key, cache, export_name)
+    if source.startswith(HUB_PREFIX):
+        return _download(source, key)
+    return require_path(Path(source), key)

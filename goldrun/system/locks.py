@@ -1,0 +1,128 @@
+"""Keeps measurements apart, from each other and from goldrun's own work, across processes.
+
+These are flock locks, so the system frees them when their holder dies.
+"""
+
+import fcntl
+import hashlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from goldrun.schemas.errors import DeviceError
+from goldrun.system.progress import log
+from goldrun.system.stopping import current_stop
+
+_DAY_S = 86_400
+_LONGEST_NAME = 200
+_thread = threading.local()
+
+#: What this thread is doing, for those who wait for it.
+occupation: ContextVar[str | None] = ContextVar("occupation", default=None)
+#: Takes a device's identity, its name and the seconds to wait, and holds it against other hosts.
+across_hosts: ContextVar[Callable[[str, str, float], AbstractContextManager[None]] | None] = ContextVar(
+    "across_hosts", default=None
+)
+
+
+def holder_name() -> str:
+    process = f"process {os.getpid()} on {socket.gethostname()}"
+    return f"{process} ({occupation.get()})" if occupation.get() else process
+
+
+def waited_too_long(wait_s: float, what: str, holder: str) -> DeviceError:
+    return DeviceError(
+        f"Waited {wait_s:g} s for {what}, which {holder} has. Let that run finish, or raise the device's wait_s."
+    )
+
+
+def lock_path(name: str) -> Path:
+    """A lock that all users and stores of this machine share."""
+    # Not the temporary directory of the moment: runs with different TMPDIRs must meet here.
+    folder = Path(os.environ.get("GOLDRUN_LOCKS", "/tmp/goldrun-locks"))
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    return folder / f"{hashlib.sha256(name.encode()).hexdigest()[:24]}.lock"
+
+
+def _open(path: Path) -> int:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, os.O_RDWR | os.O_NOFOLLOW)
+    os.fchmod(descriptor, 0o666)
+    return descriptor
+
+
+@contextmanager
+def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_S) -> Iterator[None]:
+    """Holds the lock file. `what` says what a waiter is waiting for."""
+    descriptor = _open(path)
+    try:
+        started, announced = time.monotonic(), False
+        while True:
+            try:
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                waited_s = time.monotonic() - started
+            current_stop.get().check()
+            holder = os.pread(descriptor, _LONGEST_NAME, 0).decode(errors="replace").strip() or "another run"
+            if waited_s >= wait_s:
+                raise waited_too_long(wait_s, what, holder)
+            if waited_s > 1 and not announced:
+                log.info("waiting for %s, which %s has", what, holder)
+                announced = True
+            time.sleep(0.05)
+        os.pwrite(descriptor, holder_name().encode()[:_LONGEST_NAME].ljust(_LONGEST_NAME), 0)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def device_turn(identity: str, what: str, wait_s: float) -> Iterator[None]:
+    """Has the device to itself: on this machine and, unless the device is this machine, among all hosts."""
+    shared, started = across_hosts.get(), time.monotonic()
+    with ExitStack() as stack:
+        stack.enter_context(locked(lock_path(f"device {identity}"), what, wait_s=wait_s))
+        if shared and identity != "local":
+            stack.enter_context(shared(identity, what, max(round(wait_s - (time.monotonic() - started), 1), 0)))
+        yield
+
+
+@contextmanager
+def _processor(*, shared: bool, wait_s: float) -> Iterator[None]:
+    if getattr(_thread, "holds_processor", False):
+        yield
+        return
+    what = "this machine's processor"
+    with ExitStack() as stack:
+        # A waiting measurement keeps the turnstile, so that a stream of host work cannot starve it.
+        with locked(lock_path("turnstile"), what, wait_s=wait_s):
+            stack.enter_context(locked(lock_path("processor"), what, shared=shared, wait_s=wait_s))
+        _thread.holds_processor = True
+        try:
+            yield
+        finally:
+            _thread.holds_processor = False
+
+
+@contextmanager
+def host_work() -> Iterator[None]:
+    """Marks work that loads the host. Any number can run together, but none during a timing on the host."""
+    with _processor(shared=True, wait_s=_DAY_S):
+        yield
+
+
+@contextmanager
+def quiet_host(wait_s: float) -> Iterator[None]:
+    """Waits for all host work to end, and holds back any more."""
+    with _processor(shared=False, wait_s=wait_s):
+        yield

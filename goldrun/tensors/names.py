@@ -1,0 +1,65 @@
+"""Finds the tensor that a file is named after."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from goldrun.runtimes.ascend.dumps.folders import file_form, parse_stem
+from goldrun.schemas.errors import InputError
+from goldrun.schemas.records import Operator
+
+
+@functools.cache
+def _pattern(text: str) -> re.Pattern[str]:
+    """Only * and ? are special: tensor names are full of brackets."""
+    return re.compile(re.sub(r"(\\\*)+", ".*", re.escape(text)).replace(r"\?", "."), re.DOTALL)
+
+
+def matches(pattern: str, tensor: str) -> bool:
+    return _pattern(pattern).fullmatch(tensor) is not None
+
+
+def file_stems(tensor: str) -> list[str]:
+    """The names under which people save a tensor: as it is, or with its awkward characters replaced."""
+    replaced = (re.sub(pattern, "_", tensor) for pattern in ("/", r"[^\w.-]", r"[^\w-]"))
+    return list(dict.fromkeys((tensor, quote(tensor, safe=""), *replaced)))
+
+
+class TensorNames:
+    """A name that fits no known tensor stands for itself."""
+
+    def __init__(self, tensors: Mapping[str, Operator | None], renames: Mapping[str, str] | None = None) -> None:
+        self._known = {name: name for name in tensors} | dict(renames or {})
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
+        self._by_operator: dict[str, list[str]] = defaultdict(list)
+        for name in self._known:
+            for stem in dict.fromkeys(stem.lstrip("/") for stem in file_stems(name)):
+                self._by_stem[stem].append(name)
+        for name, operator in tensors.items():
+            for key in {operator.name, file_form(operator.name)} if operator else ():
+                self._by_operator[key].append(name)
+
+    def of_file(self, stem: str, path: Path) -> str:
+        claimants = [stem] if stem in self._known else self._by_stem.get(stem, [])
+        if len({self._known[name] for name in claimants}) > 1:
+            raise InputError(
+                f"{path} could hold {claimants[0]!r} or {claimants[1]!r}. "
+                f"Percent-encode the name: {file_stems(claimants[0])[1]}{path.suffix}."
+            )
+        if claimants:
+            return self._known[claimants[0]]
+        if unquote(stem) != stem:
+            return self.of_file(unquote(stem), path)
+        parsed = parse_stem(stem)
+        if parsed.index is None or parsed.side != "output":
+            return stem
+        return self.of_output(parsed.name, parsed.index, path)
+
+    def of_output(self, operator: str, index: int, path: Path) -> str:
+        outputs = self._by_operator.get(operator, [])
+        if index < len(outputs):
+            return outputs[index]
+        return self.of_file(f"{operator}:{index}" if index else operator, path)

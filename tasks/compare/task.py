@@ -1,6 +1,0 @@
-"""The compare stage as a Prefect task."""
-
-from goldrun.tasks.compare.case import compare_case
-from goldrun.tasks.stage import stage
-
-compare = stage("compare")(compare_case)

@@ -1,1 +1,0 @@
-"""`goldrun doctor`: tests what a config needs, by doing it."""
