@@ -22,6 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-dev .venv/msaccucmp/installed .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -14,11 +14,9 @@ from goldrun.data.prepare import prepare_inputs
 from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.replay import Observation, Replay
 from goldrun.diagnosis.sample import Finding, SampleDiagnosis
-from goldrun.models.onnx.graph import Network
-from goldrun.models.onnx.quantised import with_absorbed_activations
-from goldrun.models.recipe import Recipe
+from goldrun.models.onnx.walking import output_suffixes
+from goldrun.models.recipe import recipe_of, with_absorbed_activations
 from goldrun.runtimes.context import CaseContext
-from goldrun.runtimes.engines import as_further_output
 from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.schemas.records import RawDumps
 from goldrun.schemas.tensors import RawTensor
@@ -46,9 +44,9 @@ class Bench:
         self.inputs = prepare_inputs(context.input_plan, context.config.seed, store.cache)
         self.build = context.app.build(self.inputs)
         self.built = self.build.folder / "model" / "model.onnx"
-        self.recipe = Recipe.read(self.built.parent)
-        self.reference = context.reference.model
-        self.network = Network(self.reference.path)
+        self.recipe = recipe_of(self.build)
+        self.reference = context.reference.describe()
+        self.network = context.network
         self.precision = self.build.precision
 
     def feed(self, sample: int) -> dict[str, Any]:
@@ -59,10 +57,10 @@ class Bench:
         request = {
             "model": str(path), "mode": "dump", "provider": "cpu", "provider_options": {}, "threads": None,
             "optimization": optimization, "precision": self.build.precision, "fixed_shapes": shapes,
-            "session_config": self.recipe.session_config,
-            "suffixes": {name: as_further_output(name).hex() for name in tensors},
+            "session_config": self.context.app.runtime.own_settings(self.build).get("session_config", {}),
+            "suffixes": output_suffixes(tensors), "has_weight_files": True,
         }  # fmt: skip
-        engine = importlib.import_module(f"goldrun.runner.on_{runtime}").Engine(request)
+        engine = importlib.import_module(f"goldrun.runtimes.{runtime}.engine").Engine(request)
         outputs = {spec.name for spec in self.reference.outputs}
         engine.load([name for name in tensors if name not in outputs])
         return engine

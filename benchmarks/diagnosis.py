@@ -44,7 +44,7 @@ def sites(
     }
     for node in built.graph.node:
         result = node.output[0].removesuffix("__exact").removesuffix("_QuantizeLinear_Input")
-        if node.name in shown and result in goldens and result not in network.fixed | network.sizes:
+        if node.name in shown and result in goldens and result not in network.fixed | network.shape_tensors:
             values = goldens[result].whole()
             if values.dtype.kind == "f" and values.size >= 8 and 0 < np.ptp(values) < 1e4:
                 yield node, result, shown[node.name]

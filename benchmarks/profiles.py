@@ -14,8 +14,9 @@ from benchmarks.processes import GOLDRUN, interleaved
 from goldrun.data.prepare import prepare_inputs
 from goldrun.devices.kinds import open_site
 from goldrun.profiles.estimates import estimate_work
-from goldrun.profiles.tree import build_tree, recording_of
+from goldrun.profiles.tree import build_tree
 from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.recording import recording_of
 from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.store.layout import Store
 from goldrun.tensors.manifest import TensorFolder
@@ -93,7 +94,7 @@ def profile_of(config: Path, settings: dict[str, Any], store: Store) -> tuple[di
         site.deploy(build.folder, inputs.folder)
         profile = context.app.profile_operators(site, build, inputs, context.config.profile)
     tree = build_tree(recording_of(estimate_work(context, inputs, profile)))
-    return tree.slice(0, 1).to_pylist()[0], context.model.path, inputs.folder
+    return tree.slice(0, 1).to_pylist()[0], context.facts.path, inputs.folder
 
 
 def estimating() -> None:

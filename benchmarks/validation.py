@@ -48,7 +48,7 @@ def chain(layers: int) -> onnx.ModelProto:
 
 def resnet50(extra: int) -> onnx.ModelProto:
     """With further copies of a convolution that is 2.8% of its work."""
-    model = onnx.load(CaseContext(expand_cases(load_document(MODELS["resnet50"][0]))[0], STORE).model.path)
+    model = onnx.load(CaseContext(expand_cases(load_document(MODELS["resnet50"][0]))[0], STORE).facts.path)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 1
     (node,) = (node for node in model.graph.node if node.name == "stage3/block2/spatial/conv")
     (weight,) = (numpy_helper.to_array(each) for each in model.graph.initializer if each.name == node.input[1])

@@ -1,106 +1,134 @@
-"""One case, from inputs to verdict, as a subflow."""
+"""One case, from its inputs to its status, as a subflow."""
 
 import shutil
-import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
 from prefect.states import Completed, Failed
-from prefect.utilities.annotations import quote
 
-from goldrun.checks.baseline.task import hold_against_baseline
-from goldrun.checks.batches import plan_batches
-from goldrun.devices.kinds import open_site
+from goldrun.checks.decision import concluded
+from goldrun.checks.fixing import altered_files
+from goldrun.checks.goldens.choice import goldens_need_build
+from goldrun.flows.batches import work_in_batches
+from goldrun.flows.confirm import hold_against_history
+from goldrun.flows.diagnosis import diagnose_case
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.server.leases import sharing_devices
-from goldrun.history.task import check_history
-from goldrun.profiles.speed import summarise
-from goldrun.runtimes.context import CaseContext
+from goldrun.flows.trial import OWN_TRIAL, TrialError, run_trial
+from goldrun.flows.validate import validate_case
+from goldrun.runtimes.context import case_opened, context_of
 from goldrun.schemas.config.cases import Case
-from goldrun.schemas.errors import InputError, exit_code_of, explain
-from goldrun.schemas.records import CaseResult
+from goldrun.schemas.errors import EXIT_INFRASTRUCTURE
+from goldrun.schemas.outcomes import Outcome
+from goldrun.schemas.plans import CasePlan, Evidence, Measured, Trial
+from goldrun.schemas.records import Batch, CaseResult
 from goldrun.store.layout import Store
-from goldrun.store.results import CaseFolder
+from goldrun.store.results import folder_of, saved_plan, scratch_of
 from goldrun.system.locks import host_work
 from goldrun.system.pulse import pulsing
+from goldrun.system.stopping import passing_on_interruptions
 from goldrun.tasks.build import build_app
 from goldrun.tasks.compare import compare
-from goldrun.tasks.convert import convert
-from goldrun.tasks.deploy import deploy
-from goldrun.tasks.diagnose import diagnose, in_batches
 from goldrun.tasks.golden import make_goldens
 from goldrun.tasks.inputs import make_inputs
-from goldrun.tasks.profile import count, dump_tensors, time_app, time_operators
 
 
-def _run_stages(context: CaseContext, run_id: str, folder: CaseFolder, scratch: Path, result: CaseResult) -> None:
-    """Fills in `result` as it goes, so that an error keeps what was learnt before it."""
-    profile = context.config.profile
-    if context.baseline and context.baseline.model:
-        result.baseline_digest = context.baseline.model.digest
-    inputs = result.inputs = make_inputs(context)
-    build = result.build = build_app(context, inputs)
-    goldens = result.goldens = make_goldens(context, inputs, build, run_id, scratch, folder.logs)
+def _with_trial(result: CaseResult, trial: Measured) -> CaseResult:
+    result = replace(result, build=trial.build, hardware=trial.hardware, device_notes=trial.device_notes)
+    if trial.timed:
+        result = replace(result, timing=trial.timed.timing.read(), speed=trial.timed.speed)
+    return replace(result, operators=trial.operators.read() if trial.operators else None, counts=trial.counts)
+
+
+def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
+    """Yields the result after each stage, so that an error keeps what was learnt before it."""
+    config, baseline = plan.config, context_of(plan).baseline
+    yield (result := replace(result, baseline_digest=baseline.facts.digest if baseline and baseline.facts else None))
+    inputs = make_inputs(plan)
+    yield (result := replace(result, inputs=inputs))
+
+    beside = None if goldens_need_build(config) else make_goldens.submit(plan, inputs)
+    try:
+        build = build_app(plan, inputs)
+    except Exception:
+        if beside:
+            beside.wait()  # It works in the case's scratch space, which is about to go.
+        raise
+    yield (result := replace(result, build=build))
+    goldens, planned = beside.result() if beside else make_goldens(plan, inputs, build)
+    yield (result := replace(result, goldens=goldens))
+
+    batches, dumped = planned.read(), inputs.first(config.profile.dump_samples)
+    trial = Trial(
+        plan,
+        inputs,
+        folder_of(plan).path,
+        timing=config.profile,
+        operators=True,
+        counters=bool(config.profile.counters),
+        dump=Batch(dumped) if dumped and not batches else None,
+    )
+    try:
+        measured = run_trial(OWN_TRIAL, trial, build)
+    except TrialError as error:
+        yield _with_trial(result, error.measured)
+        raise
+    yield (result := _with_trial(result, measured))
+
+    evidence = Evidence(plan, inputs, measured.build, goldens)
+    batched, begun, problem = work_in_batches(evidence, batches) if batches else (None, None, None)
+    verdict = compare(evidence, measured, batched)
+    yield (result := replace(result, verdict=verdict))
+    yield (result := replace(result, diagnosis=diagnose_case(evidence, measured, verdict, batches, begun, problem)))
+    if config.is_held_against_history:
+        yield (result := replace(result, standing=hold_against_history(evidence, result)))
+    if baseline:
+        yield replace(result, validation=validate_case(evidence, measured, verdict))
+
+
+def _decided(plan: CasePlan, result: CaseResult, errors: Sequence[Outcome]) -> CaseResult:
+    """Bad news that came from files which have changed since is an error, and no verdict."""
+    decided = concluded(result, errors, plan.config.waivers)
+    if decided.status == "passed" and not decided.culprits:
+        return decided
+    used = [part.folder for part in (result.inputs, result.build, result.goldens) if part]
+    if result.build and result.build.inputs_folder:
+        used.append(result.build.inputs_folder)
     with host_work():
-        batches = plan_batches(context, inputs, goldens)
-    with open_site(context.case, scratch, folder.logs) as site:
-        result.device_notes = site.board.notes
-        result.hardware = deploy(site, build, inputs)
-        result.timing, outputs = time_app(context, site, build, inputs)
-        speed = result.speed = summarise(result.timing)
-        build = result.build = build.computed_in(result.timing.precision)
-        result.operators = time_operators(context, site, quote(result), folder.profile)  # type: ignore[call-overload]
-        if profile.counters:
-            result.counts = count(context, site, build, inputs, quote(result.timing))  # type: ignore[call-overload]
-        dumps = dump_tensors(context, site, build, inputs) if profile.dump_samples and not batches else None
-    # Quoted, or Prefect would search every tensor's record for futures.
-    convert(quote(outputs), quote(dumps), folder)  # type: ignore[call-overload]
-    if goldens.problem:
-        raise InputError(goldens.problem)
-    sifted = begun = None
-    if batches:
-        sifted, begun = in_batches(context, folder, quote(result), quote(batches), scratch)  # type: ignore[call-overload]
-    result.conclude(compare(context, folder, inputs, build, goldens, speed, quote(sifted)))  # type: ignore[call-overload]
-    diagnosis = diagnose(context, folder, quote(result), scratch, begun)  # type: ignore[call-overload]
-    result.add_diagnosis(diagnosis, culprits_fail=context.config.diagnose.fail_on_culprit)
-    if context.config.is_held_against_history:
-        result.add_standing(check_history(context, quote(result), scratch, folder.logs))  # type: ignore[call-overload]
-    if context.baseline:
-        found = hold_against_baseline(context, folder, quote(result), scratch)  # type: ignore[call-overload]
-        result.add_validation(found, needs_answer=context.config.validation.require_answer)
+        altered = [Outcome("case", "unchecked", why, EXIT_INFRASTRUCTURE) for why in altered_files(plan, used)]
+    unjudged = replace(result, verdict=None, diagnosis=None, standing=None, validation=None)
+    return concluded(unjudged, altered, plan.config.waivers) if altered else decided
 
 
 @flow(name="goldrun-case", persist_result=False)
 def run_case(case: dict[str, Any], store: str, run_id: str, shared_server: bool = False) -> State[Any]:
     """Leaves the case's result in its folder among the run's artifacts. A `shared_server` locks the device too."""
-    started = time.monotonic()
-    context = CaseContext(Case.from_json(case), Store(Path(store)))
-    if not context.store.work(run_id).is_dir():
-        return Failed(
-            message=f"{context.store.work(run_id)} is not here. The run has ended, or its store is not shared."
-        )
-    folder = CaseFolder.of(context.store, run_id, context.case.id)
-    shutil.rmtree(folder.path, ignore_errors=True)  # What an interrupted try left.
-    result = CaseResult.begin(context.case)
+    started, opened = time.monotonic(), Store(Path(store))
+    if not (saved := saved_plan(opened, run_id, Case.from_json(case).id)).path.exists():
+        return Failed(message=f"{opened.work(run_id)} is not here. The run has ended, or its store is not shared.")
+    plan, errors = saved.read(), []
+    folder, result = folder_of(plan), replace(CaseResult.begin(plan.case), plan_digest=plan.digest)
+    folder.clear()
     try:
-        with (
-            unmasking_interruptions(),
-            tempfile.TemporaryDirectory(dir=context.store.work(run_id)) as scratch,
-            pulsing(context.store.work(run_id) / f"{context.case.id}.pulse"),
-            sharing_devices(f"{result.name}, run {run_id}", through_server=shared_server),
-        ):
-            _run_stages(context, run_id, folder, Path(scratch), result)
+        with ExitStack() as stack:
+            scratch_of(plan).mkdir(exist_ok=True)
+            stack.callback(shutil.rmtree, scratch_of(plan), ignore_errors=True)
+            stack.enter_context(passing_on_interruptions())
+            stack.enter_context(unmasking_interruptions())
+            stack.enter_context(pulsing(opened.work(run_id) / f"{plan.case.id}.pulse"))
+            stack.enter_context(sharing_devices(f"{result.name}, run {run_id}", through_server=shared_server))
+            stack.enter_context(case_opened(plan))
+            for fuller in _stages(plan, result):
+                result = fuller
     except Exception as error:  # Whatever went wrong, the case gets its row and the others go on.
-        result.break_off(explain(error), exit_code_of(error))
+        errors.append(Outcome.broken_off(error))
         folder.write_traceback(error)
-    if result.status != "passed" or result.culprits:
-        with host_work():
-            for damaged in filter(context.store.cache.is_damaged, result.folders_used):
-                result.disown(f"{damaged} was altered or deleted while the case ran. Run again, which remakes it.")
-    result.waive(context.config.waivers)
-    result.duration_s = time.monotonic() - started
+    result = replace(_decided(plan, result, errors), duration_s=time.monotonic() - started)
     folder.write_result(result)
     if result.is_waived:
         return Completed(name="Waived", message=result.reason)

@@ -39,7 +39,5 @@ class Job:
     def finish(self, otherwise: str | None) -> None:
         """Sees to it that the case has a result. If it left none, the reason is `otherwise`."""
         if (result := self.folder.read_result()) is None:
-            result = CaseResult.begin(self.case)
-            result.reason = otherwise
-            self.folder.write_result(result)
+            self.folder.write_result(result := CaseResult.begin(self.case, otherwise))
         log.info("%s in %.1f s", status_word(result), result.duration_s, extra={"case": self.title, "finished": True})

@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
-from itertools import zip_longest
+from contextlib import suppress
 from typing import Any
 
 from prefect import task
@@ -11,13 +10,15 @@ from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from goldrun.devices.kinds import open_device
+from goldrun.flows.case import run_case
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.jobs import Job
-from goldrun.flows.subflows import Subflows
 from goldrun.schemas.config.unattended import Executor
 from goldrun.schemas.errors import explain
+from goldrun.schemas.plans import Saved
 from goldrun.system.progress import log
-from goldrun.system.stopping import Stop, current_stop
+from goldrun.system.stopping import Stop, current_stop, passing_on_interruptions
+from goldrun.tasks.resolve import Resolved
 
 _POLL_S = 1
 _UNEXPLAINED = "See the logs of the scheduler and its workers, which all need this version of goldrun."
@@ -40,20 +41,20 @@ def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
 
 def _run_lane(jobs: Sequence[Job]) -> None:
     failures: list[str] = []
-    with closing(Subflows()) as subflows:
-        for job, following in zip_longest(jobs, jobs[1:]):
-            current_stop.get().check()
-            # Each try at a dead server takes Prefect's client a minute, so two in a row are the last.
-            if len(failures) > 1:
-                job.finish(failures[-1])
-                continue
-            log.info("starting", extra={"case": job.title})
-            try:
-                with unmasking_interruptions():
-                    message, failures = subflows.run(job, following).message, []
-            except Exception as error:  # Prefect could not record the subflow.
-                failures.append(message := f"The Prefect server failed. {explain(error)}")
-            job.finish(message)
+    for job in jobs:
+        current_stop.get().check()
+        # Each try at a dead server takes Prefect's client a minute, so two in a row are the last.
+        if len(failures) > 1:
+            job.finish(failures[-1])
+            continue
+        log.info("starting", extra={"case": job.title})
+        try:
+            with unmasking_interruptions():
+                subflow = run_case.with_options(flow_run_name=job.case.label.replace("{", "{{").replace("}", "}}"))
+                message, failures = subflow(**job.parameters, return_state=True).message, []
+        except Exception as error:  # Prefect could not record the subflow.
+            failures.append(message := f"The Prefect server failed. {explain(error)}")
+        job.finish(message)
 
 
 def _run_lane_afar(jobs: Sequence[Job]) -> None:
@@ -77,17 +78,16 @@ def _run_lane_afar(jobs: Sequence[Job]) -> None:
         current_stop.reset(token)
 
 
-class _Lane:
-    """Neither a list nor a dataclass, which Prefect and Dask would take apart in search of futures."""
+def _run_saved_lane(lane: Saved[list[Job]]) -> Saved[list[Job]]:
+    jobs = lane.read()
+    (_run_lane_afar if jobs[0].case.config.executor.address else _run_lane)(jobs)
+    return lane
 
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.jobs = jobs
 
-
-# Dask pickles a task's function with all that it names, so it names only other functions.
+# Dask pickles a task's function with all that it names, so it names only another function.
 @task(name="device", cache_policy=NO_CACHE, persist_result=False)
-def _lane_task(lane: _Lane) -> None:
-    (_run_lane_afar if lane.jobs[0].case.config.executor.address else _run_lane)(lane.jobs)
+def _lane_task(lane: Saved[list[Job]], resolved: Resolved) -> Saved[list[Job]]:
+    return _run_saved_lane(lane)
 
 
 def task_runner(executor: Executor, devices: int) -> TaskRunner[Any]:
@@ -103,21 +103,17 @@ def task_runner(executor: Executor, devices: int) -> TaskRunner[Any]:
     return DaskTaskRunner(cluster_kwargs={**cluster, **quiet, "env": env})
 
 
-def run_in_lanes(jobs: Sequence[Job], *, here: bool) -> None:
-    """Inside a flow whose task runner is `task_runner`'s."""
+def run_in_lanes(jobs: Sequence[Job], resolved: Resolved, *, here: bool) -> Sequence[object]:
+    """Runs a task for each device, in a flow whose task runner is `task_runner`'s, and returns what the next must wait for."""
     lanes = lanes_of(jobs)
-    if here and len(lanes) < 2:
-        _run_lane(jobs)
-        return
-    token = current_stop.set(stop := Stop())
-    try:
-        futures = [_lane_task.submit(_Lane(lane)) for lane in lanes]
+    saved = [Saved.of(lane, lane[0].store.work(lane[0].run_id)) for lane in lanes]
+    if here and len(lanes) == 1:
+        return [_lane_task(saved[0], resolved)]
+    with passing_on_interruptions():
+        futures = [_lane_task.submit(lane, resolved) for lane in saved]
         for lane, future in zip(lanes, futures, strict=True):
             future.wait()
             for job in (job for job in lane if not (here and job.folder.read_result())):
                 job.finish(f"Its worker failed. {future.state.message or _UNEXPLAINED}")
-    except BaseException:
-        stop.set()
-        raise
-    finally:
-        current_stop.reset(token)
+    # Prefect lets nothing follow a task that crashed, whose cases have their rows all the same.
+    return [future for future in futures if future.state.is_completed()]

@@ -6,21 +6,29 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from goldrun.checks.preflight import check_cases
-from goldrun.checks.resume import drop_outdated_results, interrupted_run
+from goldrun.checks.preflight import check_cases, check_executor, needs_fetching
+from goldrun.checks.resume import interrupted_run
 from goldrun.flows.server.boot import Boot, head_start
-from goldrun.schemas.config.cases import expand_cases, load_document
+from goldrun.schemas.config.cases import expand_cases, load_document, pointing_into
+from goldrun.schemas.config.document import Document
 from goldrun.schemas.config.fields import HUB_PREFIX
 from goldrun.schemas.config.root import Config
-from goldrun.schemas.errors import GoldrunError, ServerError, explain
-from goldrun.schemas.records import CaseResult, RunResult
+from goldrun.schemas.errors import GoldrunError, InputError, ServerError, explain
+from goldrun.schemas.records import RunResult
 from goldrun.store.layout import Store, new_run_id
-from goldrun.store.results import CaseFolder, read_run, write_plan
+from goldrun.store.results import read_run, write_plan
 from goldrun.system.progress import log
 
 
 def _run_flow(
-    store: Store, run_id: str, config: Config, config_folder: Path, boot: Boot | None, *, prefect_logs: bool
+    store: Store,
+    run_id: str,
+    config: Config,
+    document: Document,
+    boot: Boot | None,
+    *,
+    resume: bool,
+    prefect_logs: bool,
 ) -> None:
     from goldrun.flows.server.connection import prefect_server, shared_server
 
@@ -32,7 +40,9 @@ def _run_flow(
         )
         from goldrun.flows.run import start_run
 
-        state = start_run(store, run_id, config_folder, shared_server=shared)
+        state = start_run(store, run_id, document, resume=resume, shared_server=shared)
+    if state.is_failed() and isinstance(mistake := state.result(raise_on_failure=False), InputError):
+        raise mistake
     if not store.report(run_id).exists():
         raise GoldrunError(f"The run broke off, and left no report. {state.message}")
 
@@ -58,25 +68,24 @@ def launch(
     prefect_logs: bool = False,
 ) -> RunResult:
     document = load_document(config, settings if baseline is None else _with_baseline(settings, baseline))
+    history = document.data.get("history") or {}
+    if settings and baseline is None and document.data.get("schedule") and isinstance(history, dict):
+        document.data["history"] = {"experiment": True, **history}  # The nightly itself never changes its config.
     cases = expand_cases(document, devices)
+    with pointing_into(document):
+        check_executor(cases[0].config)
     opened = Store.at(store)
     log.info("checking the config")
     with ExitStack() as stack:
         boot = stack.enter_context(head_start())
-        checked = check_cases(document, cases, opened)
+        # The resolve stage checks every case. Those that need no download or export are refused sooner here.
+        check_cases(document, [case for case in cases if not needs_fetching(case.config)], opened)
         run_id = interrupted_run(opened, cases) if resume else new_run_id()
         stack.enter_context(opened.working_on(run_id))
-        if resume:
-            drop_outdated_results(opened, run_id, cases)
-        else:
+        if not resume:
             write_plan(opened, run_id, cases)
-        for each in checked:
-            if each.error:
-                result = CaseResult.begin(each.case)
-                result.reason = each.error
-                CaseFolder.of(opened, run_id, each.case.id).write_result(result)
         try:
-            _run_flow(opened, run_id, cases[0].config, document.folder, boot, prefect_logs=prefect_logs)
+            _run_flow(opened, run_id, cases[0].config, document, boot, resume=resume, prefect_logs=prefect_logs)
         except (GoldrunError, OSError):
             raise
         except Exception as error:  # The stages' errors end in their cases, so this one is Prefect's.

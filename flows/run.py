@@ -1,58 +1,62 @@
-"""A whole run: every case, then one report."""
+"""A whole run: its files are fixed, every case is run, and one report is published."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from prefect import State, flow
 from prefect.states import Completed, Failed
-from prefect.utilities.annotations import quote
 
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.jobs import Job
 from goldrun.flows.lanes import run_in_lanes, task_runner
 from goldrun.flows.server.notices import post_run
 from goldrun.report.summary import headline
-from goldrun.schemas.errors import GoldrunError
+from goldrun.schemas.config.document import Document
+from goldrun.schemas.plans import Saved
 from goldrun.store.layout import Store
 from goldrun.store.results import read_plan, read_run
 from goldrun.tasks.publish import attach_artifacts, publish, publish_copy
+from goldrun.tasks.resolve import resolve
 
 
-def _run_and_publish(store: Store, run_id: str, config_folder: Path, *, shared_server: bool) -> State[Any]:
-    cases = read_plan(store, run_id)
-    config = cases[0].config
+def _run_and_publish(
+    store: Store, run_id: str, document: Saved[Document], *, resume: bool, shared_server: bool
+) -> State[Any]:
+    cases, resolved = read_plan(store, run_id), resolve(store.root, run_id, document, resume)
+    config, pending = cases[0].config, set(resolved.case_ids)
     jobs = [
-        Job(case, f"[{n}/{len(cases)}] {case.label}", store, run_id, shared_server) for n, case in enumerate(cases, 1)
+        Job(case, f"[{n}/{len(cases)}] {case.label}", store, run_id, shared_server)
+        for n, case in enumerate(cases, 1)
+        if case.id in pending
     ]
-    jobs = [job for job in jobs if job.folder.read_result() is None]
+    finished: Sequence[object] = ()
     if config.executor.kind == "workers":
         from goldrun.flows.server.workers import run_on_workers
 
         run_on_workers(jobs, config.executor.pool)
     else:
-        run_in_lanes(jobs, here=config.executor.kind == "threads")
-    results = read_run(store, run_id, cases).cases
-    if len(results) < len(cases):
-        raise GoldrunError("Some cases left no result.")
-    run = publish(store, run_id, quote(cases), quote(results), config_folder)
+        finished = run_in_lanes(jobs, resolved, here=config.executor.kind == "threads")
+    report = publish(store.root, run_id, document.read().folder, wait_for=finished or [resolved])
     if config.publish:
-        run = publish_copy(quote(run), config.publish)  # type: ignore[call-overload]
+        publish_copy(report, config.publish, store.artifacts(run_id))
+    run = read_run(store, run_id, cases)
     if config.notify:
         post_run(config.notify, run)
     attach_artifacts(run)
     return (Completed if run.passed else Failed)(message=headline(run))
 
 
-@flow(name="goldrun-run", flow_run_name="{run_id}", persist_result=False)
-def run_cases(store: str, run_id: str, config_folder: str, shared_server: bool = False) -> State[Any]:
+@flow(name="goldrun-run", flow_run_name="{run_id}", persist_result=False, validate_parameters=False)
+def run_cases(store: str, run_id: str, document: Saved[Document], resume: bool, shared_server: bool) -> State[Any]:
     """Runs the planned cases that have no result yet. The plan is a file: it can outgrow a flow's parameters."""
     with unmasking_interruptions():
-        return _run_and_publish(Store(Path(store)), run_id, Path(config_folder), shared_server=shared_server)
+        return _run_and_publish(Store(Path(store)), run_id, document, resume=resume, shared_server=shared_server)
 
 
-def start_run(store: Store, run_id: str, config_folder: Path, *, shared_server: bool) -> State[Any]:
+def start_run(store: Store, run_id: str, document: Document, *, resume: bool, shared_server: bool) -> State[Any]:
     cases = read_plan(store, run_id)
     runner = task_runner(cases[0].config.executor, len({case.device for case in cases}))
-    own = run_cases.with_options(task_runner=runner)
+    own, saved = run_cases.with_options(task_runner=runner), Saved.of(document, store.work(run_id))
     with unmasking_interruptions():
-        return own(str(store.root), run_id, str(config_folder), shared_server, return_state=True)
+        return own(str(store.root), run_id, saved, resume, shared_server, return_state=True)

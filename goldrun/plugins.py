@@ -1,18 +1,24 @@
-"""What another package needs to add a kind of device or app. docs/plugins.md shows how."""
+"""What another package needs to add a kind of model, runtime, device or app. docs/plugins.md shows how."""
 
-from goldrun.schemas.config.apps import AppConfig
+from goldrun.models.onnx.model import OnnxModel
+from goldrun.schemas.config.apps import AppConfig, ModelAppConfig
 from goldrun.schemas.config.devices import DeviceConfig
 from goldrun.schemas.config.fields import LocalPath
 from goldrun.schemas.config.root import Config, ProfileConfig
-from goldrun.schemas.interfaces import App, CommandResult, Device, ProfilingDevice, Site
+from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Form, Profile, Time
+from goldrun.schemas.graphs import Node, Piece, ReplayError, Size, UnknownWork
+from goldrun.schemas.interfaces import App, CommandResult, Device, Graph, Model, ProfilingDevice, Runtime, Site
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
-from goldrun.schemas.records import Batch, Build, InputSet, RawDumps, Timing
-from goldrun.schemas.tensors import Packing, Quantisation, RawTensor
+from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, Operator, RawDumps, Timing
+from goldrun.schemas.tensors import Packing, Quantisation, RawTensor, TensorSpec
 from goldrun.store.cache import Cache
+from goldrun.system.hashing import file_digest
 from goldrun.system.process import run_process
 
 __all__ = [
-    "App", "AppConfig", "Batch", "Build", "Cache", "CommandResult", "Config", "Device", "DeviceConfig", "InputSet",
-    "LocalPath", "OperatorProfile", "OperatorTime", "Packing", "ProfileConfig", "ProfilingDevice", "Quantisation",
-    "RawDumps", "RawTensor", "Site", "Timing", "run_process",
+    "App", "AppConfig", "Batch", "Build", "Cache", "Capabilities", "CommandResult", "Config", "Device", "DeviceConfig",
+    "Dump", "Execution", "Exported", "Form", "Graph", "InputSet", "LocalPath", "Model", "ModelAppConfig", "ModelFacts",
+    "Node", "OnnxModel", "Operator", "OperatorProfile", "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig",
+    "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Runtime", "Site", "Size", "TensorSpec",
+    "Time", "Timing", "UnknownWork", "file_digest", "run_process",
 ]  # fmt: skip

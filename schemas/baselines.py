@@ -1,8 +1,9 @@
-"""The records of a case against what came before it: earlier runs, an older model, a waiver."""
+"""The records of a case against what came before it: earlier runs, or an older model."""
 
 from dataclasses import dataclass, field
-from datetime import date
 from typing import Literal
+
+from goldrun.schemas.outcomes import Checked
 
 SpeedChange = Literal["unchanged", "slower", "faster", "inconclusive"]
 
@@ -18,12 +19,11 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Standing:
+class HistoryCheck(Checked):
     """A case against its earlier runs."""
 
     status: Literal["too_short", "steady", "unconfirmed", "regressed"]
     baseline_latency_ms: float | None = None
-    failures: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
 
@@ -44,7 +44,7 @@ class SpeedRatio:
 
 
 @dataclass(frozen=True)
-class Validation:
+class Validation(Checked):
     """A changed model against the one that it replaces."""
 
     baseline_latency_ms: float
@@ -56,17 +56,4 @@ class Validation:
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     slowed: tuple[str, ...] = ()
-    failures: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Waiver:
-    reason: str
-    until: date
-    expired: bool
-
-    def remark(self, *, passed: bool) -> str:
-        if passed:
-            return f"It has started to pass, so its waiver can go: {self.reason}"
-        return f"Its waiver {'expired on' if self.expired else 'holds until'} {self.until}: {self.reason}"

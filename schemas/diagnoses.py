@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from goldrun.schemas.outcomes import Checked
+
 #: What `diagnosis` can say of a culprit, and the same in words.
 FAULT_KINDS = {
     "scale": "wrong scale",
@@ -62,7 +64,7 @@ class Remedy:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Checked):
     #: In the order of execution, sample by sample.
     culprits: tuple[Culprit, ...]
     #: The outputs fail as they ship, and pass when every tensor is dumped.

@@ -48,6 +48,10 @@ class BuildError(GoldrunError):
     """A model could not be fetched, exported or built."""
 
 
+class ChangedFileError(BuildError):
+    """A file was written to while goldrun was copying it."""
+
+
 class DeviceError(GoldrunError):
     """A device, or the app on it, failed. Trying again would fail the same way."""
 

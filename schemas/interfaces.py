@@ -1,15 +1,21 @@
-"""The two interfaces that keep goldrun open, and the site where they meet.
+"""The interfaces that keep goldrun open.
 
-An app sees only a Site, and a device sees only folders and commands, so neither knows the other.
+A model supplies the truth, and a runtime builds and executes an export of it. A runtime sees only a Site, and a device
+sees only folders and commands, so neither knows the other.
 """
 
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
+
+from numpy.typing import NDArray
 
 from goldrun.schemas.config.root import ProfileConfig
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.executions import Calibration, Capabilities, Dump, Execution, Exported, Form, Request, Round, Turns
+from goldrun.schemas.graphs import Node, Piece, Size
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 
@@ -135,8 +141,95 @@ class Site(Protocol):
         """
 
 
+class Graph(Protocol):
+    """A model at full precision. It is all that goldens, diagnosis and FLOP counts see."""
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        """They are in the order of execution."""
+
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+    @property
+    def weights(self) -> Collection[str]:
+        """The names of the tensors that the model stores."""
+
+    @property
+    def shape_tensors(self) -> Collection[str]:
+        """The tensors that only work out sizes, which no precision rounds."""
+
+    def weight(self, name: str) -> NDArray[Any]: ...
+
+    def run(self, node: Node, values: Mapping[str, Any], rounded_to: str | None = None) -> dict[str, Any]:
+        """Runs one node on what it reads, or raises ReplayError. A loop's body rounds to the type `rounded_to`."""
+
+    def compute(self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float) -> RawDumps:
+        """Runs the whole model, and leaves the batch's tensors and the further samples' outputs in the folder."""
+
+    def sizes(self, feed: Mapping[str, NDArray[Any]], names: Collection[str]) -> dict[str, Size]:
+        """Finds the sizes of the named tensors on one sample, or raises UnknownWork. It costs an inference."""
+
+    def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
+        """Writes the piece as an ONNX model with its weights. `values` has its inputs and its result."""
+
+
+class Model(Protocol):
+    """The user's source. Its class is called with a source, the config key that names it, and the cache."""
+
+    #: A run works on a copy of the model, whose main file has this name.
+    file_name: ClassVar[str]
+
+    @property
+    def identity(self) -> str:
+        """It changes with the model, and with the tools that compute its goldens."""
+
+    def describe(self) -> ModelFacts:
+        """Raises ConfigError for a file that is no such model."""
+
+    def graph(self) -> Graph: ...
+
+    def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
+        """Exports it, or finds the export in the cache. The tensors named in `taps` become further outputs."""
+
+
+class Runtime(Protocol):
+    """A toolchain. Its class is called with the Config, the cache, and the Model that names its tensors or None."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
+        """Builds, or finds the build in the cache. `model` is None only if its capabilities name no forms."""
+
+    def execute(self, site: Site, build: Build, request: Request) -> Execution:
+        """The site holds the build. It is asked for a Profile only if it has operator times."""
+
+
+@runtime_checkable
+class DescribingRuntime(Protocol):
+    """A runtime that checks its settings before anything is built."""
+
+    def describe(self) -> ModelFacts | None:
+        """Raises ConfigError for settings that cannot work. It returns facts if it has a model of its own."""
+
+
+@runtime_checkable
+class AlternatingRuntime(Protocol):
+    """A runtime that can time two builds in one process, which tells smaller differences apart."""
+
+    def time_in_turns(self, old: tuple[Site, Build], new: tuple[Site, Build], request: Turns) -> list[Round]: ...
+
+
+@runtime_checkable
+class CalibratingRuntime(Protocol):
+    """A runtime whose own best rate can be measured, as the device's peak."""
+
+    def calibration(self, site: Site, build: Build, precision: Precision) -> Calibration: ...
+
+
 class App(Protocol):
-    """Something that can be built, and run at a site in three separate ways."""
+    """A runtime that brings its own model, if it has one, and has a method for each kind of execution."""
 
     def describe(self) -> ModelFacts | None:
         """The model, if the app has one. Raises ConfigError for settings that cannot work with it."""

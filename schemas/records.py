@@ -1,21 +1,29 @@
 """The small records that stages hand to each other. Tensors stay in the files that these point at."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from goldrun.schemas.baselines import Standing, Validation, Waiver
+from goldrun.schemas.baselines import HistoryCheck, Validation
 from goldrun.schemas.config.cases import Case
-from goldrun.schemas.config.unattended import Waiver as WaiverConfig
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
 from goldrun.schemas.dtypes import Precision
-from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED, EXIT_USAGE
+from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED
+from goldrun.schemas.outcomes import Checked, Status, Waiver
 from goldrun.schemas.profiles import Count, OperatorProfile
 from goldrun.schemas.tensors import RawTensor, TensorSpec
 
-Status = Literal["passed", "failed", "error"]
+
+@dataclass(frozen=True)
+class Entry:
+    """A folder in the cache."""
+
+    folder: Path
+    #: It covers what the folder holds.
+    digest: str
+    #: The folder was there already.
+    cached: bool
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,8 @@ class Build:
     gated_as: Precision | None = None
     #: Of int8 weights that are known to have a scale for each channel.
     weight_bits: int | None = None
+    #: The file that says where each of the source's tensors is in the export that this was built from.
+    recipe: Path | None = None
 
     @property
     def gate_precision(self) -> Precision:
@@ -184,13 +194,9 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(Checked):
     """What the gates made of a case."""
 
-    #: One sentence for each gate that failed.
-    failures: tuple[str, ...]
-    #: One sentence for each thing that had to be checked and could not be.
-    unchecked: tuple[str, ...]
     #: The largest relative Euclidean distance of any output on any sample.
     output_distance: float | None
     coverage: float
@@ -212,7 +218,7 @@ class Verdict:
     outputs_usable: bool = True
 
 
-@dataclass
+@dataclass(frozen=True)
 class CaseResult:
     """A case's durable result. Stages that did not finish leave their part None."""
 
@@ -236,81 +242,31 @@ class CaseResult:
     counts: tuple[Count, ...] = ()
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
-    standing: Standing | None = None
+    standing: HistoryCheck | None = None
     #: Of the old model, in a validation.
     baseline_digest: str | None = None
     validation: Validation | None = None
     waiver: Waiver | None = None
     #: Such as a link that was lost and found again.
-    device_notes: list[str] = field(default_factory=list)
+    device_notes: tuple[str, ...] = ()
+    waiver_remarks: tuple[str, ...] = ()
+    #: The ids of the checks that failed.
+    failed_checks: tuple[str, ...] = ()
+    #: It covers the model, inputs, labels and metric code that the case was run on.
+    plan_digest: str | None = None
+    #: It is no part of the case's history.
+    experiment: bool = False
 
     @classmethod
-    def begin(cls, case: Case) -> "CaseResult":
-        """It counts as an error until a verdict says otherwise."""
-        return cls(case.id, case.label, case.config.name, case.device, case.params)
-
-    def conclude(self, verdict: Verdict) -> None:
-        """Whatever failed, failed. Otherwise, a pass needs everything to have been checked."""
-        self.verdict = verdict
-        self.reason = "\n".join((*verdict.failures, *verdict.unchecked)) or None
-        if verdict.failures:
-            self.status, self.exit_code = "failed", EXIT_FAILED
-        elif verdict.unchecked:
-            self.status, self.exit_code = "error", EXIT_USAGE
-        else:
-            self.status, self.exit_code = "passed", EXIT_PASSED
-
-    def _fail(self, failures: Sequence[str]) -> None:
-        assert self.verdict
-        self.conclude(replace(self.verdict, failures=(*self.verdict.failures, *failures)))
-
-    def add_standing(self, standing: Standing) -> None:
-        self.standing = standing
-        self._fail(standing.failures)
-
-    def add_validation(self, validation: Validation, *, needs_answer: bool) -> None:
-        self.validation = validation
-        self._fail(validation.failures)
-        if needs_answer and validation.speed.change == "inconclusive":
-            self.break_off("The timing was inconclusive, and validation.require_answer is set.", EXIT_INFRASTRUCTURE)
-
-    def break_off(self, reason: str, exit_code: int) -> None:
-        """A gate that has already failed stays the verdict."""
-        if self.status == "failed" and self.verdict:
-            self.conclude(replace(self.verdict, unchecked=(*self.verdict.unchecked, reason)))
-        else:
-            self.status, self.reason, self.exit_code = "error", reason, exit_code
-
-    def disown(self, reason: str) -> None:
-        """What it found was found from damaged files."""
-        self.verdict = self.diagnosis = self.standing = self.validation = None
-        self.status, self.reason, self.exit_code = "error", reason, EXIT_INFRASTRUCTURE
-
-    @property
-    def folders_used(self) -> list[Path]:
-        own = [part.folder for part in (self.inputs, self.build, self.goldens) if part]
-        return own + ([self.build.inputs_folder] if self.build and self.build.inputs_folder else [])
-
-    def waive(self, waivers: Sequence[WaiverConfig]) -> None:
-        """The one that lasts longest counts. It never excuses a case that was not fully checked."""
-        if waivers:
-            last = max(waivers, key=lambda waiver: waiver.until)
-            self.waiver = Waiver(last.reason, last.until, expired=last.until < self.started_at.date())
-            if self.status == "failed" and not self.waiver.expired:
-                self.exit_code = EXIT_FAILED if self.verdict and self.verdict.unchecked else EXIT_PASSED
+    def begin(cls, case: Case, reason: str | None = None) -> "CaseResult":
+        """It counts as an error, for this reason, until its checks are decided."""
+        config = case.config
+        keys = case.id, case.label, config.name, case.device, case.params
+        return cls(*keys, reason=reason, experiment=bool(config.history.experiment))
 
     @property
     def is_waived(self) -> bool:
         return self.status == "failed" and self.exit_code == EXIT_PASSED
-
-    def add_diagnosis(self, diagnosis: Diagnosis | None, *, culprits_fail: bool) -> None:
-        self.diagnosis = diagnosis
-        if diagnosis and self.verdict and culprits_fail:
-            failures = [
-                f"diagnose.fail_on_culprit is set, and {each.operator} is at fault" for each in diagnosis.culprits
-            ]
-            unchecked = (*self.verdict.unchecked, *filter(None, [diagnosis.problem]))
-            self.conclude(replace(self.verdict, failures=(*self.verdict.failures, *failures), unchecked=unchecked))
 
     @property
     def culprits(self) -> tuple[Culprit, ...]:
@@ -331,13 +287,14 @@ class CaseResult:
             notes += part.notes if part else ()
         for later in (self.standing, self.validation):
             notes += later.notes if later else ()
-        if self.waiver and self.status != "error":
-            notes.append(self.waiver.remark(passed=self.status == "passed"))
+        notes += self.waiver_remarks
+        if self.experiment:
+            notes.append("This run is an experiment, so it stays out of the history and of later runs' baseline.")
         if self.diagnosis and self.diagnosis.problem:
             notes.append(self.diagnosis.problem)
         elif self.diagnosis and not (self.culprits or self.diagnosis.notes) and self._is_merely_inexact:
             notes.append("No operator is at fault: each is as exact as its precision allows, and their errors add up.")
-        return notes + self.device_notes
+        return [*notes, *self.device_notes]
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 Shape = tuple[int, ...]
+
+
+class TensorKey(NamedTuple):
+    """It tells one value of a tensor from all others in a case."""
+
+    name: str
+    sample: int
+    #: The step of a model that runs in a loop.
+    step: int = 0
+    #: The part of a model that has several, such as an encoder and a decoder.
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,8 @@ class RawTensor:
     packing: Packing | None = None
     #: The model's shape for it, where a compiler has merged or added axes.
     reshaped_to: Shape | None = None
+    step: int = 0
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,6 +86,12 @@ class StoredTensor:
     dtype: str
     shape: Shape
     quantisation: Quantisation | None = None
+    step: int = 0
+    part: str = ""
+
+    @property
+    def key(self) -> TensorKey:
+        return TensorKey(self.name, self.sample, self.step, self.part)
 
 
 @dataclass(frozen=True)

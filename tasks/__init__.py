@@ -1,1 +1,1 @@
-"""One package per stage. Only `stage.py` and each `task.py` import Prefect."""
+"""The stages, as thin Prefect tasks on frozen records. None imports another."""

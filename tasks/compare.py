@@ -1,6 +1,52 @@
-"""The compare stage as a Prefect task."""
+"""The compare stage holds a trial against its goldens, against earlier runs, and against an older model."""
 
-from goldrun.checks.comparison import compare_case
-from goldrun.tasks.stage import stage
+from pathlib import Path
 
-compare = stage("compare")(compare_case)
+from goldrun.checks import comparison
+from goldrun.checks.baseline.validation import hold_against_baseline
+from goldrun.checks.history import Past, read_past
+from goldrun.checks.tensors import BatchedComparison
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.baselines import Validation
+from goldrun.schemas.errors import InputError
+from goldrun.schemas.plans import CasePlan, Evidence, Measured, Saved
+from goldrun.schemas.records import Batch, Verdict
+from goldrun.store.results import CaseFolder, folder_of, scratch_of
+from goldrun.tasks._stage import stage
+
+
+@stage("compare")
+def compare(evidence: Evidence, trial: Measured, batched: BatchedComparison | None = None) -> Verdict:
+    assert trial.folder and trial.timed  # noqa: PT018
+    if evidence.goldens.problem:
+        raise InputError(evidence.goldens.problem)
+    return comparison.compare_trial(evidence, CaseFolder(trial.folder), trial.timed.speed, batched)
+
+
+@stage("compare-batch")
+def compare_batch(
+    evidence: Evidence, batch: Saved[Batch], trial: Measured, goldens: Path | None, results: BatchedComparison
+) -> BatchedComparison:
+    assert trial.folder
+    dumps = CaseFolder(trial.folder).dumps
+    comparison.compare_batch(evidence, folder_of(evidence.plan), batch.read(), dumps, goldens, results)
+    return BatchedComparison(results.folder)
+
+
+@stage("compare-outputs")
+def outputs_fail(evidence: Evidence, trial: Measured, sample: int) -> bool:
+    """Tells whether the outputs of the trial's dumping execution break their limits on one sample."""
+    assert trial.folder
+    return comparison.outputs_fail(evidence, CaseFolder(trial.folder).dumps, sample)
+
+
+@stage("history")
+def read_history(evidence: Evidence) -> Saved[Past]:
+    return Saved.of(read_past(context_of(evidence.plan), evidence.inputs.digest), scratch_of(evidence.plan))
+
+
+@stage("baseline")
+def compare_with_baseline(
+    plan: CasePlan, new: Measured, verdict: Verdict, old: Measured, old_verdict: Verdict | None
+) -> Validation:
+    return hold_against_baseline(context_of(plan), new, verdict, old, old_verdict)

@@ -1,12 +1,12 @@
-"""The deploy stage as a Prefect task."""
+"""The deploy stage takes the device, and puts a build and its inputs on it."""
 
-from goldrun.devices.site import DeviceSite
-from goldrun.schemas.records import Build, InputSet
-from goldrun.tasks.stage import stage
+from goldrun.schemas.plans import Deployment, Lease, Saved, Trial
+from goldrun.schemas.records import Build
+from goldrun.tasks._stage import at_site, stage
 
 
-@stage("deploy", on_device=True)
-def deploy(site: DeviceSite, build: Build, inputs: InputSet) -> dict[str, str]:
-    """Returns the device's facts."""
-    site.deploy(build.folder, build.inputs_folder or inputs.folder)
-    return site.attempt(site.board.facts)
+@stage("deploy", host_only=False)
+def deploy(trial: Saved[Trial], build: Build, lease: Lease) -> Deployment:
+    with at_site(lease) as site:
+        site.deploy(build.folder, build.inputs_folder or trial.read().inputs.folder)
+        return Deployment(trial, build, lease, site.attempt(site.board.facts))

@@ -1,9 +1,65 @@
-"""The diagnose stage as a Prefect task."""
+"""The diagnose stage replays dumps piece by piece, to name the operators at fault."""
 
-from goldrun.diagnosis.batched import work_in_batches
-from goldrun.diagnosis.inquiry import diagnose_case
-from goldrun.tasks.stage import stage
+from pathlib import Path
 
-# These go back to the device, so they mark their host work themselves.
-diagnose = stage("diagnose", on_device=True)(diagnose_case)
-in_batches = stage("batches", on_device=True)(work_in_batches)
+from goldrun.diagnosis.inquiry import Examiner, Inquiry
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.plans import Evidence, Measured, Saved
+from goldrun.schemas.records import Batch, Verdict
+from goldrun.store.results import CaseFolder, folder_of, scratch_of
+from goldrun.tasks._stage import stage
+from goldrun.tensors.manifest import TensorFolder
+
+
+def _dumps_of(trial: Measured) -> TensorFolder:
+    assert trial.folder
+    return TensorFolder.read_or_empty(CaseFolder(trial.folder).dumps)
+
+
+@stage("diagnose")
+def diagnose(evidence: Evidence, verdict: Verdict, batched: Saved[Inquiry] | None) -> Saved[Inquiry]:
+    """Examines the case's own dumps, unless batches have done so, and adds the findings to its tensors' rows."""
+    folder, inquiry, failing = (
+        folder_of(evidence.plan),
+        batched.read() if batched else Inquiry(),
+        verdict.failing_samples,
+    )
+    if not batched:
+        outputs, dumps = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps))
+        examiner = Examiner(evidence, inquiry)
+        for sample in dumps.samples or failing[:1] or [0]:
+            examiner.examine([outputs, dumps], sample, fails=sample in failing or not failing)
+    inquiry.write_columns(folder.tensor_rows)
+    return Saved.of(inquiry, scratch_of(evidence.plan))
+
+
+@stage("diagnose-again")
+def diagnose_again(
+    evidence: Evidence, earlier: Saved[Inquiry], trial: Measured, sample: int, goldens: Path | None
+) -> Saved[Inquiry]:
+    """Examines a further trial's dumps of a sample on which the outputs fail."""
+    inquiry, right = earlier.read(), TensorFolder.read(goldens) if goldens else None
+    Examiner(evidence, inquiry).examine([_dumps_of(trial)], sample, fails=True, goldens=right)
+    inquiry.write_columns(folder_of(evidence.plan).tensor_rows)
+    return Saved.of(inquiry, scratch_of(evidence.plan))
+
+
+@stage("widen-batch")
+def widen_batch(evidence: Evidence, earlier: Saved[Inquiry], batch: Saved[Batch]) -> Saved[Batch]:
+    """Adds the tensors of earlier batches that this one's pieces read."""
+    wider = earlier.read().with_inputs(batch.read(), context_of(evidence.plan).network)
+    return Saved.of(wider, scratch_of(evidence.plan))
+
+
+@stage("diagnose-batch")
+def diagnose_batch(
+    evidence: Evidence, earlier: Saved[Inquiry], saved: Saved[Batch], trial: Measured, goldens: Path
+) -> Saved[Inquiry]:
+    inquiry, batch, right = earlier.read(), saved.read(), TensorFolder.read(goldens)
+    examiner, dumps = (
+        Examiner(evidence, inquiry),
+        [TensorFolder.read(folder_of(evidence.plan).outputs), _dumps_of(trial)],
+    )
+    for sample in batch.samples:
+        examiner.examine(dumps, sample, fails=False, goldens=right, only=batch.tensors)
+    return Saved.of(inquiry, scratch_of(evidence.plan))

@@ -1,6 +1,33 @@
-"""The golden stage as a Prefect task."""
+"""The golden stage supplies the values that the device should produce."""
 
+import tempfile
+from pathlib import Path
+
+from goldrun.checks.batches import plan_batches
 from goldrun.checks.goldens.choice import case_goldens
-from goldrun.tasks.stage import stage
+from goldrun.checks.goldens.reference import write_goldens
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.executions import Dump
+from goldrun.schemas.plans import CasePlan, Evidence, Saved
+from goldrun.schemas.records import Batch, Build, Goldens, InputSet
+from goldrun.store.results import scratch_of
+from goldrun.tasks._stage import stage
 
-make_goldens = stage("golden")(case_goldens)
+
+@stage("golden")
+def make_goldens(plan: CasePlan, inputs: InputSet, build: Build | None = None) -> tuple[Goldens, Saved[list[Batch]]]:
+    """Also returns the batches in which dumps of that size must be taken. There are none if they fit at once."""
+    context = context_of(plan)
+    goldens = case_goldens(context, inputs, build, plan.run_id, scratch_of(plan))
+    return goldens, Saved.of(plan_batches(context, inputs, goldens), scratch_of(plan))
+
+
+@stage("golden-batch")
+def make_batch_goldens(evidence: Evidence, batch: Saved[Batch]) -> Path | None:
+    """Returns a folder in the scratch space, or None if the goldens do not come from a model."""
+    plan, reference = evidence.plan, context_of(evidence.plan).reference
+    if reference is None:
+        return None
+    folder = Path(tempfile.mkdtemp(dir=scratch_of(plan)))
+    write_goldens(reference, plan.config, Dump(evidence.inputs, batch.read()), (), scratch_of(plan), folder)
+    return folder

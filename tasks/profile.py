@@ -1,38 +1,62 @@
-"""The profile stage as Prefect tasks, one for each execution."""
+"""The profile stage has a task for each execution, since looking at one changes what another would measure."""
 
-from pathlib import Path
-
-from goldrun.devices.site import DeviceSite
+from goldrun.checks.baseline.validation import time_both
 from goldrun.profiles.counters.counting import count_events
-from goldrun.profiles.dumps import dump_batch
-from goldrun.profiles.operators import profile_case
-from goldrun.profiles.speed import on_device
-from goldrun.runtimes.context import CaseContext
-from goldrun.schemas.interfaces import Site
+from goldrun.profiles.operators import profile_operators
+from goldrun.profiles.speed import on_device, summarise
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.baselines import SpeedRatio
+from goldrun.schemas.plans import Deployment, Saved, Timed
 from goldrun.schemas.profiles import Count, OperatorProfile
-from goldrun.schemas.records import Batch, Build, CaseResult, InputSet, RawDumps, Timing
-from goldrun.tasks.stage import stage
+from goldrun.schemas.records import Build, RawDumps
+from goldrun.store.results import CaseFolder, scratch_of
+from goldrun.tasks._stage import at_site, stage
 
 
-@stage("profile-timing", on_device=True)
-def time_app(context: CaseContext, site: DeviceSite, build: Build, inputs: InputSet) -> tuple[Timing, RawDumps]:
-    timing, outputs = context.app.time(site, build, inputs, context.config.profile)
-    emulated = context.config.devices[context.case.device].is_emulated(
-        uses_launcher=context.config.app.kind == "native"
-    )
-    return on_device(timing, site.conditions, emulated=emulated), outputs
+@stage("profile-timing", host_only=False)
+def time_app(deployed: Deployment) -> Timed:
+    trial = deployed.trial.read()
+    assert trial.timing
+    app, scratch = context_of(trial.plan).app, scratch_of(trial.plan)
+    with at_site(deployed.lease) as site:
+        timing, outputs = app.time(site, deployed.build, trial.inputs, trial.timing)
+    device, capabilities = trial.plan.config.devices[trial.plan.case.device], app.capabilities
+    emulated = capabilities.emulated_timing or device.is_emulated(uses_launcher=capabilities.uses_launcher)
+    timing = on_device(timing, site.conditions, emulated=emulated)
+    build = deployed.build.computed_in(timing.precision)
+    return Timed(build, summarise(timing), Saved.of(timing, scratch), Saved.of(outputs, scratch))
 
 
-@stage("profile-operators", on_device=True)
-def time_operators(context: CaseContext, site: DeviceSite, result: CaseResult, exports: Path) -> OperatorProfile | None:
-    return profile_case(context, site, result, exports)
+@stage("profile-operators", host_only=False)
+def time_operators(deployed: Deployment, timed: Timed) -> Saved[OperatorProfile] | None:
+    trial = deployed.trial.read()
+    context, exports = context_of(trial.plan), CaseFolder(trial.folder).profile
+    with at_site(deployed.lease) as site:
+        profile = profile_operators(context, site, trial.inputs, timed, deployed.hardware, exports)
+    return Saved.of(profile, scratch_of(trial.plan)) if profile else None
 
 
-@stage("profile-counters", on_device=True)
-def count(context: CaseContext, site: Site, build: Build, inputs: InputSet, timing: Timing) -> tuple[Count, ...]:
-    return count_events(context, site, build, inputs, timing)
+@stage("profile-counters", host_only=False)
+def count(deployed: Deployment, timed: Timed) -> tuple[Count, ...]:
+    trial = deployed.trial.read()
+    with at_site(deployed.lease) as site:
+        return count_events(context_of(trial.plan), site, timed.build, trial.inputs, timed.timing.read())
 
 
-@stage("profile-dumps", on_device=True)
-def dump_tensors(context: CaseContext, site: Site, build: Build, inputs: InputSet) -> RawDumps:
-    return dump_batch(context, site, build, inputs, Batch(inputs.first(context.config.profile.dump_samples)))
+@stage("profile-dumps", host_only=False)
+def dump_tensors(deployed: Deployment, tapped: Build | None) -> Saved[RawDumps]:
+    """A runtime without dumps of its own runs the `tapped` build, beside the one that ships."""
+    trial = deployed.trial.read()
+    assert trial.dump
+    app, inputs = context_of(trial.plan).app, trial.inputs
+    with at_site(deployed.lease) as site:
+        place = site.deploy_beside("tapped", tapped.folder, tapped.inputs_folder or inputs.folder) if tapped else site
+        return Saved.of(app.dump(place, tapped or deployed.build, inputs, trial.dump), scratch_of(trial.plan))
+
+
+@stage("profile-turns", host_only=False)
+def time_in_turns(deployed: Deployment) -> tuple[SpeedRatio, float]:
+    trial = deployed.trial.read()
+    assert trial.rival
+    with at_site(deployed.lease) as site:
+        return time_both(context_of(trial.rival.plan), site, deployed.build, trial.rival.build, trial.inputs)

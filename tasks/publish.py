@@ -1,8 +1,6 @@
-"""The publish stage as a Prefect task."""
+"""The publish stage writes the run's report from its cases' results."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
@@ -11,31 +9,31 @@ from goldrun.report.remote import copy_report
 from goldrun.report.render import SUMMARY
 from goldrun.report.summary import summary_table
 from goldrun.report.writing import publish_report
-from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.unattended import Publish
 from goldrun.schemas.errors import GoldrunError
-from goldrun.schemas.records import CaseResult, RunResult
+from goldrun.schemas.records import RunResult
 from goldrun.store.layout import Store
-from goldrun.store.results import UNSENT
-from goldrun.tasks.stage import stage
+from goldrun.store.results import UNSENT, read_plan, read_run
+from goldrun.tasks._stage import stage
 
 
 @stage("publish")
-def publish(
-    store: Store, run_id: str, cases: Sequence[Case], results: Sequence[CaseResult], config_folder: Path
-) -> RunResult:
-    return publish_report(store, run_id, cases, results, config_folder)
+def publish(store_root: Path, run_id: str, config_folder: Path) -> Path:
+    """Returns the report's folder."""
+    cases = read_plan(store := Store(store_root), run_id)
+    results = read_run(store, run_id, cases).cases
+    if len(results) < len(cases):
+        raise GoldrunError("Some cases left no result.")
+    return publish_report(store, run_id, cases, results, config_folder).report
 
 
 @stage("publish-copy")
-def publish_copy(run: RunResult, target: Publish) -> RunResult:
+def publish_copy(report: Path, target: Publish, artifacts: Path) -> None:
     """The run stays whole in the store, whatever becomes of its copy."""
     try:
-        copy_report(run.report, target)
+        copy_report(report, target)
     except GoldrunError as error:
-        (run.artifacts / UNSENT).write_text(str(error), "utf-8")
-        return replace(run, problem=str(error))
-    return run
+        (artifacts / UNSENT).write_text(str(error), "utf-8")
 
 
 def attach_artifacts(run: RunResult) -> None:

@@ -41,7 +41,7 @@ def test_resnet50_sees_the_cat_and_one_altered_weight_fails(served):
     assert artifact(run, "outputs", "logits").argmax() == 285
     assert table(run, "cases")[0]["coverage"] == 1
 
-    original = CaseContext(expand_cases(load_document(RESNET))[0], served.store).model.path
+    original = CaseContext(expand_cases(load_document(RESNET))[0], served.store).facts.path
     model = onnx.load(original)
     (node,) = (node for node in model.graph.node if node.name == "stage3/block2/spatial/conv")
     (weight,) = (tensor for tensor in model.graph.initializer if tensor.name == node.input[1])

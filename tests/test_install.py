@@ -53,9 +53,8 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demos_model(tmp_path
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", source)
     programs = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
     (package,) = programs.parent.glob("lib/*/site-packages/goldrun")
-    wanted = [
-        name for name in call("git", "ls-files", "flows", "tasks", "schemas", cwd=source).split() if name[-2:] != ".c"
-    ]
+    listed = call("git", "ls-files", "flows", "tasks", "schemas", "goldrun", cwd=source).split()
+    wanted = [name.removeprefix("goldrun/") for name in listed if name[-2:] != ".c"]
     assert [name for name in wanted if not (package / name).exists()] == []
     shutil.rmtree(source)
     one = [

@@ -1,6 +1,5 @@
-"""What a release offers stays, and what it stored opens. Imports point one way."""
+"""What a release offers stays, and what it stored opens."""
 
-import ast
 import inspect
 import json
 import shutil
@@ -19,7 +18,6 @@ from tests.project import ROOT
 
 #: Lines are added to it, and never changed or removed.
 SURFACE = Path(__file__).with_name("public.txt")
-LAYERS = ["schemas", "tasks", "flows", "goldrun"]
 
 
 def surface():
@@ -72,27 +70,3 @@ def test_a_store_from_a_newer_version_is_refused_and_left_alone(project):
         done = project.call(*command, "--store", "store")
         assert (done.exit_code, "from a newer goldrun" in done.stderr) == (2, True)
     assert [path.name for path in project.store.root.iterdir()] == ["format-2"]
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_bytes())):
-        if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield from (f"{node.module}.{each.name}" for each in node.names)
-
-
-def test_imports_point_one_way_and_only_flows_and_tasks_know_prefect():
-    wrong = []
-    for level, layer in enumerate(LAYERS):
-        for path in (ROOT / layer).glob("**/*.py" if layer != "goldrun" else "cli/*.py"):
-            for package, part, *_ in (f"{name}.".split(".") for name in imports_of(path)):
-                is_upward = package == "goldrun" and (LAYERS.index(part) if part in LAYERS else 3) > level
-                knows_prefect = layer == "flows" or path.name in ("task.py", "stage.py")
-                if (
-                    is_upward
-                    or (package.startswith("prefect") and not knows_prefect)
-                    or package in ("tests", "benchmarks")
-                ):
-                    wrong.append(f"{path.relative_to(ROOT)}: {package}.{part}")
-    assert wrong == []

@@ -90,7 +90,7 @@ def served_url(home: Path) -> str | None:
 @contextmanager
 def head_start() -> Iterator[Boot | None]:
     """A server for one run, if one is likely to be needed. Only Prefect's settings can tell, so it may go unused."""
-    home = Path(os.environ.get("PREFECT_HOME", "~/.prefect")).expanduser()
+    home = Path(os.path.expanduser(os.environ.get("PREFECT_HOME", "~/.prefect")))  # noqa: PTH111  (a uid may have no home)
     has_one = "PREFECT_API_URL" in os.environ or bool(served_url(home))
     with suppress(OSError):
         has_one = has_one or b"PREFECT_API_URL" in (home / "profiles.toml").read_bytes()

@@ -22,7 +22,7 @@ from goldrun.flows.server.boot import FOR_ONE_RUN, SIGN, Boot, booting, served_u
 from goldrun.schemas.errors import ServerError
 from goldrun.system.locks import host_work, locked
 from goldrun.system.progress import log
-from goldrun.tasks.stage import started_task_runs
+from goldrun.tasks._stage import started_task_runs
 
 _START_S = 300
 _DRAIN_S = 15

@@ -1,4 +1,8 @@
-"""Holds a device against other hosts, through a concurrency limit of one on the Prefect server that they share."""
+"""Holds a device against other hosts, through a concurrency limit of one on the Prefect server that they share.
+
+These are Prefect's leases, taken through its client. Its `concurrency()` block never tells which lease it holds, so a
+killed holder's could not be freed at once, and it runs unprotected if the limit was deactivated.
+"""
 
 import hashlib
 import json
@@ -28,9 +32,11 @@ _POLL_S = 0.5
 _TROUBLE = (httpx.HTTPError, PrefectException)
 
 
-def _process_table() -> str:
-    """Equal for two processes that can see each other's ids."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
+def _process_table() -> str | None:
+    """It is equal for two processes that can see each other's ids, and None on a system without /proc."""
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
+    return None
 
 
 def _holder(client: SyncPrefectClient, name: str) -> dict[str, Any]:
@@ -57,7 +63,7 @@ def _acquire(client: SyncPrefectClient, name: str, what: str, wait_s: float) -> 
     deadline, announced = time.monotonic() + wait_s, False
     while not (lease := _try(client, name)):
         holder = _holder(client, name)
-        if holder.get("table") == _process_table() and not Path(f"/proc/{holder['pid']}").exists():
+        if (table := holder.get("table")) and table == _process_table() and not Path(f"/proc/{holder['pid']}").exists():
             client.release_concurrency_slots_with_lease(UUID(holder["lease"]))
             if lease := _try(client, name):
                 break

@@ -16,7 +16,9 @@ def main() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
-    app = create_app(final=True)
+    from goldrun.flows.server.busy import repeating_when_busy
+
+    app = repeating_when_busy(create_app(final=True))
     gc.freeze()
     gc.enable()
     if not sys.stdin.readline():

@@ -1,12 +1,18 @@
 """Top-1 and top-5 accuracy, and agreement with the goldens, over all samples."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from goldrun.schemas.errors import InputError
+from goldrun.checks.tensors import Pairing
+from goldrun.schemas.config.root import Config
+from goldrun.schemas.dtypes import is_float
+from goldrun.schemas.errors import ConfigError, InputError, suggest
 from goldrun.schemas.records import Score
+from goldrun.schemas.tensors import TensorKey
+from goldrun.tensors.manifest import operand
 
 
 def as_rows(scores: NDArray[Any]) -> NDArray[Any]:
@@ -22,6 +28,18 @@ def _ranks(rows: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isnan(rows).any(axis=1), np.inf, before.sum(axis=1))
 
 
+def check_labels(output: str, labels: NDArray[Any], items: int, classes: int) -> None:
+    """Raises InputError unless one sample's labels fit an output that scores so many items in so many classes."""
+    scored = f"The output {output!r} scores {items} items in {classes} classes, but a sample has"
+    if labels.size != items:
+        is_one_hot = labels.size == items * classes and labels.max() <= 1
+        advice = "If they are one-hot, save their argmax." if is_one_hot else "Check task.labels and task.output."
+        raise InputError(f"{scored} {labels.size} labels. {advice}")
+    if labels.max() >= classes:
+        advice = "Classes count from 0." if labels.max() == classes else "Check task.labels and task.output."
+        raise InputError(f"{scored} the label {labels.max()}. {advice}")
+
+
 class AccuracyCounter:
     def __init__(self, output: str) -> None:
         self._output = output
@@ -35,11 +53,7 @@ class AccuracyCounter:
             raise InputError(f"The output {self._output!r} holds one number, not class scores. Use task.metrics.")
         questions = {"top1_agreement": (sides[1].argmax(axis=1), 1)}
         if labels is not None:
-            if labels.size != items or labels.max() >= classes:
-                raise InputError(
-                    f"The output {self._output!r} scores {items} items in {classes} classes, but a sample has "
-                    f"{labels.size} labels, up to class {labels.max()}. Check task.labels and task.output."
-                )
+            check_labels(self._output, labels, items, classes)
             questions |= {"top1": (labels, 1), "top5": (labels, 5)}
         self._items += items
         for name, (answers, k) in questions.items():
@@ -48,3 +62,38 @@ class AccuracyCounter:
 
     def scores(self) -> dict[str, Score]:
         return {name: Score(*(hits / self._items).tolist()) for name, hits in self._hits.items() if self._items}
+
+
+def scores_output(config: Config, outputs: Sequence[str]) -> str | None:
+    """The output that holds class scores, if the config asks for anything that needs one."""
+    task, gates = config.task, config.gates
+    if task.output is not None and task.output not in outputs:
+        raise ConfigError(f"the model has no such output. {suggest(task.output, outputs)}", key=("task", "output"))
+    if task.output is not None or (task.labels is None and gates.top1_drop is None and gates.top1_agreement is None):
+        return task.output
+    if len(outputs) > 1:
+        raise ConfigError(
+            f"is needed, to say which output holds the class scores. Use one of: {', '.join(outputs)}.",
+            key=("task", "output"),
+        )
+    return outputs[0]
+
+
+def _looks_like_scores(pairing: Pairing) -> bool:
+    first = pairing.goldens.tensors[TensorKey(pairing.output_names[0], 0)]
+    shape = first.shape
+    return len(pairing.output_names) == 1 and is_float(first.dtype) and len(shape) == 2 and shape[1] > 1
+
+
+def accuracy_scores(config: Config, pairing: Pairing, labels: NDArray[Any] | None) -> dict[str, Score]:
+    """Every output must exist in its golden's shape."""
+    output = scores_output(config, pairing.output_names)
+    if output is None and not _looks_like_scores(pairing):
+        return {}
+    name = output or pairing.output_names[0]
+    counter = AccuracyCounter(name)
+    for sample in range(pairing.samples):
+        actual, golden = (operand(side, name, sample).whole() for side in (pairing.outputs, pairing.goldens))
+        if golden.size > 1 or output is not None:
+            counter.add(actual, golden, None if labels is None else labels[sample])
+    return counter.scores()

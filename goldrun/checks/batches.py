@@ -5,27 +5,24 @@ from contextlib import suppress
 from math import prod
 
 from goldrun.checks.goldens.directory import open_goldens
-from goldrun.models.operations import UnknownWork
-from goldrun.profiles.estimates import workload_of
+from goldrun.models.workload import cached_workload
 from goldrun.runtimes.context import CaseContext
+from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.records import Batch, Goldens, InputSet
-
-#: The kinds of app that can be asked for some tensors only.
-_SELECTIVE = ("onnx", "ascend")
 
 
 def _bytes_by_tensor(context: CaseContext, inputs: InputSet, goldens: Goldens | None) -> dict[str, int]:
     """For the first sample, in the order of execution. Real numbers count as float32, as they are converted to."""
     if context.reference:
         with suppress(UnknownWork):
-            sizes = workload_of(context, inputs, context.reference).sizes
+            sizes = cached_workload(context.reference, inputs, context.store.cache).sizes
             known = {name: prod(size.shape) * (size.element_bytes or 4) for name, size in sizes.items()}
-            return {name: known.get(name, 0) for name in context.reference.model.tensors}
+            return {name: known.get(name, 0) for name in context.reference.describe().tensors}
     if context.reference or goldens is None or goldens.problem:
         return {}
-    stored = open_goldens(goldens.folder, inputs.sample_names, context.config, context.model, context.store.cache)
-    known = {name: 4 * prod(tensor.shape) for (name, sample), tensor in stored.tensors.items() if not sample}
-    return dict.fromkeys(context.model.tensors if context.model else (), 0) | known
+    stored = open_goldens(goldens.folder, inputs.sample_names, context.config, context.facts, context.store.cache)
+    known = {tensor.name: 4 * prod(tensor.shape) for tensor in stored.tensors.values() if not tensor.sample}
+    return dict.fromkeys(context.facts.tensors if context.facts else (), 0) | known
 
 
 def _groups(sizes: Mapping[str, int], budget: float, activations: Collection[str]) -> Iterator[tuple[str, ...]]:
@@ -47,8 +44,8 @@ def plan_batches(context: CaseContext, inputs: InputSet, goldens: Goldens | None
     sizes = _bytes_by_tensor(context, inputs, goldens) if samples else {}
     if (each := sum(sizes.values())) * len(samples) <= budget:
         return []
-    if each > budget and context.config.app.kind in _SELECTIVE:
-        groups = list(_groups(sizes, budget, set(context.model.activations.values() if context.model else ())))
+    if each > budget and context.app.capabilities.selective_dumps:
+        groups = list(_groups(sizes, budget, set(context.facts.activations.values() if context.facts else ())))
         return [Batch((sample,), group) for sample in samples for group in groups]
     step = max(int(budget // each), 1)
     return [Batch(samples[first : first + step]) for first in samples[::step]]

@@ -1,43 +1,52 @@
-"""Compares one case's converted tensors with its goldens."""
+"""Compares a trial's converted tensors with the case's goldens: all at once, or a batch at a time."""
 
 from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
 
 from goldrun.checks.goldens.directory import open_goldens
-from goldrun.checks.tensors import Pairing, Sifted
+from goldrun.checks.tensors import BatchedComparison, Pairing, TensorResult, judge_pair
 from goldrun.checks.verdict import reach_verdict
-from goldrun.runtimes.context import CaseContext
-from goldrun.schemas.config.apps import ProgramAppConfig
-from goldrun.schemas.records import Build, Goldens, InputSet, Speed, Verdict
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.plans import Evidence
+from goldrun.schemas.records import Batch, Speed, Verdict
 from goldrun.schemas.tables import TENSORS
-from goldrun.store.parquet import table_writer
+from goldrun.store.parquet import Row, table_writer
 from goldrun.store.results import CaseFolder
-from goldrun.store.rows import tensor_row
-from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.manifest import TensorFolder, operand
 
 _BATCHED = "The dumps are larger than profile.dump_budget_mb, so they were taken in batches and are not kept."
 
 
-def pairing_of(
-    context: CaseContext,
-    outputs: TensorFolder,
-    dumps: TensorFolder,
-    inputs: InputSet,
-    build: Build,
-    goldens: Goldens,
-    sifted: Sifted | None = None,
+def _row(result: TensorResult) -> Row:
+    return {
+        **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status", "reason")},
+        "is_output": result.is_output,
+        "gated": result.gated,
+        "kullback_leibler_divergence": result.divergence,
+        **({"op": result.operator.name, "op_type": result.operator.op_type} if result.operator else {}),
+        **({"dtype": result.stored.dtype, "shape": result.stored.shape} if result.stored else {}),
+        **(vars(result.metrics) if result.metrics else {}),
+    }
+
+
+def _pairing(
+    evidence: Evidence, outputs: TensorFolder, dumps: TensorFolder, batched: BatchedComparison | None = None
 ) -> Pairing:
-    config, model = context.config, context.model
-    reference = context.reference.model if context.reference else model
+    context, inputs, goldens = context_of(evidence.plan), evidence.inputs, evidence.goldens
+    config, model = context.config, context.facts
+    reference = context.reference.describe() if context.reference else model
     # The reference's outputs too: a model that has lost one must fail.
     declared = [spec.name for each in (model, reference) if each for spec in each.outputs]
     expected = open_goldens(goldens.folder, inputs.sample_names, config, model, context.store.cache, dumps, outputs)
-    if isinstance(config.app, ProgramAppConfig) and config.app.outputs:
-        declared = config.app.outputs
+    if config.app.required_outputs():
+        declared = config.app.required_outputs()
     elif goldens.outputs is not None:
         declared += goldens.outputs
     elif model is None:
         # Nothing says which goldens are outputs, and a lost output must not pass for an intermediate tensor.
-        inner = {*dumps.names, *(sifted.names if sifted else ())}
+        inner = {*dumps.names, *(batched.dumped_names() if batched else ())}
         declared = [name for name in expected.names if name not in inner]
     nested = reference.nested if reference else {}
     dumps.skipped |= dict.fromkeys(nested, "it lies inside an If, Loop or Scan")
@@ -50,23 +59,47 @@ def pairing_of(
         samples=inputs.samples,
         dumped_samples=len(inputs.first(config.profile.dump_samples)),
         gates=config.gates,
-        precision=build.gate_precision,
-        sifted=sifted,
+        precision=evidence.build.gate_precision,
+        batched=batched,
     )
 
 
-def compare_case(
-    context: CaseContext,
-    folder: CaseFolder,
-    inputs: InputSet,
-    build: Build,
-    goldens: Goldens,
-    speed: Speed,
-    sifted: Sifted | None = None,
-) -> Verdict:
-    """Writes a row for each tensor and sample into the case's folder."""
-    outputs, dumps, fed = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps, inputs.folder))
-    pairing = pairing_of(context, outputs, dumps, inputs, build, goldens, sifted)
+def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched: BatchedComparison | None) -> Verdict:
+    """Writes a row for each tensor and sample into the trial's folder."""
+    plan = evidence.plan
+    outputs, dumps, fed = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps, evidence.inputs.folder))
+    pairing, labels = _pairing(evidence, outputs, dumps, batched), np.load(plan.labels) if plan.labels else None
     with table_writer(folder.tensor_rows, TENSORS) as add:
-        verdict = reach_verdict(context.config, pairing, fed, context.labels, speed, lambda each: add(tensor_row(each)))
-    return replace(verdict, notes=(*verdict.notes, *[_BATCHED] * bool(sifted)))
+        verdict = reach_verdict(
+            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each)), plan.metric_code
+        )
+    return replace(verdict, notes=(*verdict.notes, _BATCHED)) if batched else verdict
+
+
+def compare_batch(
+    evidence: Evidence, case: CaseFolder, batch: Batch, dumped: Path, goldens: Path | None, results: BatchedComparison
+) -> None:
+    """Adds the batch to `results`. Of its files, only the outputs are kept, among the case's dumps."""
+    outputs, dumps = TensorFolder.read(case.outputs), TensorFolder.read(dumped)
+    pairing, kept = _pairing(evidence, outputs, dumps), TensorFolder.read_or_empty(case.dumps)
+    pairing = replace(pairing, goldens=TensorFolder.read(goldens)) if goldens else pairing
+    output_names = set(outputs.names)
+    names = [name for name in batch.tensors or pairing.names if name not in output_names]
+    for sample in batch.samples:
+        results.add(sample, (pairing.result(name, sample) for name in names))
+    for key, tensor in dumps.tensors.items():
+        if tensor.name in output_names and key not in kept.tensors:
+            file = kept.place(*key)
+            (kept.folder / file).hardlink_to(dumps.folder / tensor.file)
+            kept.add(replace(tensor, file=file))
+    kept.write()
+
+
+def outputs_fail(evidence: Evidence, dumped: Path, sample: int) -> bool:
+    """Tells whether the outputs among some dumps break their limits."""
+    dumps, goldens = TensorFolder.read(dumped), TensorFolder.read(evidence.goldens.folder)
+    reference, gates = context_of(evidence.plan).reference, evidence.plan.config.gates
+    assert reference
+    names = {spec.name for spec in reference.describe().outputs} & set(dumps.names) & set(goldens.names)
+    pairs = ((operand(dumps, name, sample), operand(goldens, name, sample), name) for name in names)
+    return any(judge_pair(*pair, gates, evidence.build.gate_precision)[2] for pair in pairs)

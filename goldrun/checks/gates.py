@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from goldrun.schemas.config.gates import Gates, Limits
 from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.records import Score, Speed
 from goldrun.schemas.tensors import TensorMetrics
 from goldrun.tensors.names import matches
@@ -81,29 +82,47 @@ def _difference(x: float, y: float) -> float:
     return round(x - y, 12)
 
 
-def task_breaches(gates: Gates, accuracy: Mapping[str, Score], metrics: Mapping[str, Score]) -> list[str]:
+def _gated(check: str, *limits: tuple[str, float, float | None, bool]) -> list[Outcome]:
+    """Each limit has a name, a value, a bound and whether that is a lower one. Without a bound there is no check."""
+    if all(bound is None for _, _, bound, _ in limits):
+        return []
+    sentences = (text for name, value, bound, lower in limits for text in breach(name, value, bound, lower=lower))
+    return [Outcome.of(check, sentences)]
+
+
+def task_outcomes(gates: Gates, accuracy: Mapping[str, Score], metrics: Mapping[str, Score]) -> list[Outcome]:
     found = []
     for name, score in accuracy.items():
-        found += breach(name, score.actual, getattr(gates, name), lower=True)
+        if name == "top1_agreement":
+            words = "top1_drop (without labels, the share of changed answers)"
+            most = None if "top1" in accuracy else gates.top1_drop
+        else:
+            words, most = f"{name}_drop", getattr(gates, f"{name}_drop")
         drop = _difference(score.golden, score.actual)
-        if name != "top1_agreement":
-            found += breach(f"{name}_drop", drop, getattr(gates, f"{name}_drop"))
-        elif "top1" not in accuracy:
-            found += breach("top1_drop (without labels, the share of changed answers)", drop, gates.top1_drop)
+        found += _gated(f"task.{name}", (name, score.actual, getattr(gates, name), True), (words, drop, most, False))
     for name, gate in gates.metrics.items():
         if own := metrics.get(name):
-            found += breach(name, own.actual, gate.min, lower=True) + breach(name, own.actual, gate.max)
-            found += breach(f"the drop in {name}", _difference(own.golden, own.actual), gate.drop)
-            found += breach(f"the rise in {name}", _difference(own.actual, own.golden), gate.rise)
+            found += _gated(
+                f"task.{name}",
+                (name, own.actual, gate.min, True),
+                (name, own.actual, gate.max, False),
+                (f"the drop in {name}", _difference(own.golden, own.actual), gate.drop, False),
+                (f"the rise in {name}", _difference(own.actual, own.golden), gate.rise, False),
+            )
     return found
 
 
-def speed_breaches(gates: Gates, speed: Speed) -> tuple[list[str], list[str]]:
-    """The gates that failed, and those that could not be checked."""
-    failed, unchecked = [], []
+def speed_outcomes(gates: Gates, speed: Speed) -> list[Outcome]:
+    found = []
     for name, value in vars(speed).items():
         if value is not None:
-            failed += breach(name, value, getattr(gates, name))
+            found += _gated(f"speed.{name}", (name, value, getattr(gates, name), False))
         elif getattr(gates, name) is not None:
-            unchecked.append(f"gates.{name} is set, but this app does not measure it")
-    return failed, unchecked
+            found.append(
+                Outcome(f"speed.{name}", "unchecked", f"gates.{name} is set, but this app does not measure it")
+            )
+    return found
+
+
+def coverage_outcomes(gates: Gates, coverage: float) -> list[Outcome]:
+    return _gated("coverage", ("coverage", coverage, gates.coverage, True))

@@ -1,20 +1,27 @@
 """Finds every mistake that can be found before anything is built or run."""
 
 import importlib.util
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
+from goldrun.checks.accuracy import check_labels, scores_output
 from goldrun.checks.goldens.directory import open_goldens
-from goldrun.checks.task_metrics import scores_output
-from goldrun.checks.user_metrics import load_metric
+from goldrun.checks.user_metrics import check_metrics, read_metric_code
 from goldrun.runtimes.context import BASELINE_KEY, CaseContext
 from goldrun.schemas.config.cases import Case, pointing_into
 from goldrun.schemas.config.document import Document, Key
+from goldrun.schemas.config.fields import HUB_PREFIX, Export
 from goldrun.schemas.config.root import Config, DirectoryGolden
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import BuildError, ConfigError, InputError, suggest
+from goldrun.schemas.plans import SourceFile
 from goldrun.schemas.records import ModelFacts
-from goldrun.schemas.sizes import terms_of
+from goldrun.schemas.sizes import size_of, terms_of
+from goldrun.schemas.tensors import TensorKey
 from goldrun.store.layout import Store
 from goldrun.store.sources import require_path
 from goldrun.system.locks import host_work
@@ -55,7 +62,7 @@ def _check_reference(model: ModelFacts, reference: ModelFacts) -> None:
 
 
 def _check_directory(context: CaseContext, golden: DirectoryGolden) -> None:
-    key, model, samples = ("golden", "path"), context.model, context.input_plan.sample_names
+    key, model, samples = ("golden", "path"), context.facts, context.input_plan.sample_names
     if not require_path(golden.path, key).is_dir():
         raise ConfigError(f"{golden.path} is a file. Name the folder that holds the goldens.", key=key)
     try:
@@ -68,7 +75,7 @@ def _check_directory(context: CaseContext, golden: DirectoryGolden) -> None:
                 f"matches no golden. {suggest(pattern, goldens.names, most=5)}", key=("golden", "tensors", pattern)
             )
     for spec in model.outputs if model else ():
-        absent = [name for index, name in enumerate(samples) if (spec.name, index) not in goldens.tensors]
+        absent = [name for index, name in enumerate(samples) if TensorKey(spec.name, index) not in goldens.tensors]
         if absent and spec.shape is not None:
             which = f" for sample {absent[0]}" if len(samples) > 1 else ""
             raise ConfigError(
@@ -82,7 +89,7 @@ def _check_gates(context: CaseContext, model: ModelFacts) -> None:
     config = context.config
     outputs = [spec.name for spec in model.outputs]
     scores_output(config, outputs)
-    inner = [*model.tensors, *(context.reference.model.tensors if context.reference else ())]
+    inner = [*model.tensors, *(context.reference.describe().tensors if context.reference else ())]
     for pattern in config.gates.tensors:
         key = ("gates", "tensors", pattern)
         if any(matches(pattern, name) for name in outputs):
@@ -104,38 +111,62 @@ def _check_swept_sizes(context: CaseContext) -> None:
             raise ConfigError(f"no input has this dimension. {suggest(name, sorted(used))}", key=("sweep", text))
 
 
-def _check(context: CaseContext) -> CheckedCase:
-    config, model, plan = context.config, context.model, context.input_plan
+def _check_labels(context: CaseContext, model: ModelFacts, labels: NDArray[np.int64]) -> None:
+    """It can tell only where the model declares the shape of its scores, in sizes that the inputs settle."""
+    output = scores_output(context.config, [spec.name for spec in model.outputs])
+    declared = next(spec.shape for spec in model.outputs if spec.name == output)
+    for shapes, own in zip(context.input_plan.shapes, labels, strict=True) if output and declared else ():
+        pairs = (pair for spec in model.inputs for pair in zip(spec.shape or (), shapes[spec.name], strict=False))
+        sizes = {dim: size for dim, size in pairs if isinstance(dim, str)}
+        shape = [size for dim in declared or () if isinstance(size := size_of(dim, sizes), int)]
+        classes = next((size for size in reversed(shape) if size > 1), 0)
+        try:
+            if classes and len(shape) == len(declared or ()):
+                check_labels(str(output), own, math.prod(shape) // classes, classes)
+        except InputError as error:
+            raise ConfigError(str(error), key=("task", "labels")) from error
+
+
+def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> CheckedCase:
+    """Raises ConfigError, with the key at fault."""
+    config, model, plan = context.config, context.facts, context.input_plan
+    check_executor(config)
     if model and context.reference:
         _check_reference(model, context.reference.describe())
-    if model and context.baseline and context.baseline.model:
-        _check_inputs(model, context.baseline.model, BASELINE_KEY)
+    if model and context.baseline and context.baseline.facts:
+        _check_inputs(model, context.baseline.facts, BASELINE_KEY)
     if isinstance(config.golden, DirectoryGolden):
         _check_directory(context, config.golden)
     if model:
         _check_gates(context, model)
         _check_swept_sizes(context)
-    _ = context.labels
-    for target in config.task.metrics.values():
-        load_metric(target, config.task)
+    if context.labels is not None and model:
+        _check_labels(context, model, context.labels)
+    check_metrics(config, metric_code)
     return CheckedCase(context.case, len(plan.sample_names), plan.synthetic)
 
 
-def _check_whole_run(config: Config) -> None:
+def check_executor(config: Config) -> None:
     if config.executor.kind == "dask" and not importlib.util.find_spec("prefect_dask"):
         raise ConfigError("needs Dask: pip install 'goldrun[dask]'.", key=("executor",))
+
+
+def needs_fetching(config: Config) -> bool:
+    """Tells whether checking the case would download or export something."""
+    choice = config.app.chosen_model()
+    sources = [choice and choice.source, config.validation.baseline, config.task.labels]
+    sources += [getattr(config.golden, "model", None), *(each.file for each in config.inputs.values())]
+    return any(isinstance(each, Export) or str(each).startswith(HUB_PREFIX) for each in sources)
 
 
 def check_cases(document: Document, cases: Sequence[Case], store: Store) -> list[CheckedCase]:
     """Fetches and exports what the cases name, through the cache, since only that can say what fits."""
     checked = []
-    with pointing_into(document):
-        _check_whole_run(cases[0].config)
     with host_work():
         for case in cases:
             try:
                 with pointing_into(document, case):
-                    checked.append(_check(CaseContext(case, store)))
+                    checked.append(check_case(CaseContext(case, store), read_metric_code(case.config.task)))
             except BuildError as error:
                 checked.append(CheckedCase(case, error=str(error)))
     return checked

@@ -1,6 +1,5 @@
 """Takes up a run that was interrupted."""
 
-import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,19 +10,18 @@ from goldrun.data.prepare import prepare_inputs
 from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import GoldrunError, InputError
+from goldrun.schemas.plans import CasePlan
 from goldrun.schemas.records import CaseResult
-from goldrun.store.layout import Store
+from goldrun.store.layout import Store, is_run_id
 from goldrun.store.results import CaseFolder, read_plan
-from goldrun.system.locks import host_work
-from goldrun.system.progress import log
 
 
 def interrupted_run(store: Store, cases: Sequence[Case]) -> str:
     """The latest that has exactly these cases."""
     wanted, others = [case.to_json() for case in cases], 0
     for run_id in sorted((path.parent.name for path in store.root.glob("artifacts/*/plan.json")), reverse=True):
-        if not (store.report(run_id).exists() or store.is_running(run_id)):
-            with suppress(ValueError):
+        if is_run_id(run_id) and not (store.report(run_id).exists() or store.is_running(run_id)):
+            with suppress(ValueError, LookupError, TypeError):
                 planned = read_plan(store, run_id)
                 if [case.to_json() for case in planned] == wanted:
                     return run_id
@@ -34,26 +32,23 @@ def interrupted_run(store: Store, cases: Sequence[Case]) -> str:
     raise InputError(f"{why}, so there is nothing to resume in {store.root}. Run it without --resume.")
 
 
-def _still_holds(context: CaseContext, run_id: str, result: CaseResult) -> bool:
-    """It reached a verdict, on what the case would use today."""
-    if result.status == "error" or not (result.inputs and result.build and result.goldens):
+def _still_holds(plan: CasePlan, result: CaseResult) -> bool:
+    """It reached a verdict on the same files, and from the build and goldens that the case would get today."""
+    if result.status == "error" or result.plan_digest != plan.digest or not (result.build and result.goldens):
         return False
-    with suppress(GoldrunError), tempfile.TemporaryDirectory(dir=context.store.work(run_id)) as scratch:
-        inputs = prepare_inputs(context.input_plan, context.config.seed, context.store.cache)
-        build, baseline = context.app.build(inputs), context.baseline and context.baseline.model
-        goldens = case_goldens(context, inputs, build, run_id, Path(scratch), Path(scratch))
-        before = result.inputs.digest, result.build.digest, result.goldens.digest, result.baseline_digest
-        return before == (inputs.digest, build.digest, goldens.digest, baseline and baseline.digest)
+    context = CaseContext(plan.case, Store(plan.store))
+    with suppress(GoldrunError), tempfile.TemporaryDirectory(dir=context.store.work(plan.run_id)) as scratch:
+        inputs = plan.inputs or prepare_inputs(context.input_plan, context.config.seed, context.store.cache)
+        build = context.app.build(inputs)
+        goldens = case_goldens(context, inputs, build, plan.run_id, Path(scratch))
+        return (result.inputs, result.build.digest, result.goldens.digest) == (inputs, build.digest, goldens.digest)
     return False
 
 
-def drop_outdated_results(store: Store, run_id: str, cases: Sequence[Case]) -> None:
-    kept = 0
-    for case in cases:
-        folder = CaseFolder.of(store, run_id, case.id)
-        with host_work():
-            if (result := folder.read_result()) and _still_holds(CaseContext(case, store), run_id, result):
-                kept += 1
-            else:
-                shutil.rmtree(folder.path, ignore_errors=True)
-    log.info("resuming %s, with %d of %d cases finished", run_id, kept, len(cases), extra={"lasting": True})
+def keeps_result(plan: CasePlan) -> bool:
+    """Tells whether the case has a result that still holds. One that does not is dropped."""
+    folder = CaseFolder.of(Store(plan.store), plan.run_id, plan.case.id)
+    if (result := folder.read_result()) and _still_holds(plan, result):
+        return True
+    folder.result_file.unlink(missing_ok=True)
+    return False

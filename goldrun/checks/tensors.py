@@ -3,7 +3,8 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Literal
@@ -12,10 +13,10 @@ from goldrun.checks.gates import is_named, limits_for, tensor_breaches
 from goldrun.schemas.config.gates import Gates
 from goldrun.schemas.dtypes import Precision, is_float
 from goldrun.schemas.records import Operator
-from goldrun.schemas.tensors import StoredTensor, TensorMetrics
+from goldrun.schemas.tensors import StoredTensor, TensorKey, TensorMetrics
 from goldrun.tensors.distribution import kl_divergence
 from goldrun.tensors.kernel import SPAN, usable_cores
-from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.metrics import measure
 from goldrun.tensors.operand import Operand
 
@@ -39,20 +40,20 @@ class TensorResult:
     divergence: float | None = None
 
 
-@dataclass
-class Sifted:
-    """What is kept of intermediate tensors that were compared in batches and then deleted."""
+@dataclass(frozen=True)
+class BatchedComparison:
+    """The results of intermediate tensors that were compared in batches and then deleted."""
 
-    #: In the case's scratch space, with a file for each sample.
+    #: It lies in the case's scratch space, and has a file for each sample.
     folder: Path
-    #: Of the tensors that the device dumped.
-    names: dict[str, None] = field(default_factory=dict)
 
     def add(self, sample: int, results: Iterable[TensorResult]) -> None:
-        found = {result.tensor: result for result in results}
-        self.names |= {name: None for name, result in found.items() if result.stored}
         with (self.folder / str(sample)).open("ab") as file:
-            pickle.dump(found, file)
+            pickle.dump({result.tensor: result for result in results}, file)
+
+    def dumped_names(self) -> list[str]:
+        samples = sorted(int(path.name) for path in self.folder.iterdir())
+        return list({name: None for sample in samples for name, each in self.results(sample).items() if each.stored})
 
     def results(self, sample: int) -> dict[str, TensorResult]:
         found: dict[str, TensorResult] = {}
@@ -60,11 +61,6 @@ class Sifted:
             while file.peek(1):
                 found |= pickle.load(file)
         return found
-
-
-def operand(folder: TensorFolder, name: str, sample: int) -> Operand:
-    stored = folder.tensors[name, sample]
-    return Operand(folder.open(name, sample), stored.quantisation, stored.dtype)
 
 
 def judge_pair(
@@ -96,12 +92,12 @@ class Pairing:
     dumped_samples: int
     gates: Gates
     precision: Precision
-    sifted: Sifted | None = None
+    batched: BatchedComparison | None = None
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """Every tensor, in the order of execution where that is known."""
-        dumped = (*(self.sifted.names if self.sifted else ()), *self.dumps.names)
+        dumped = (*(self.batched.dumped_names() if self.batched else ()), *self.dumps.names)
         inner = [name for name in (*dumped, *self.goldens.names) if name not in self.output_names]
         return list(dict.fromkeys((*self.operators, *inner, *self.output_names)))
 
@@ -112,35 +108,30 @@ class Pairing:
                 if sample >= self.dumped_samples:
                     yield from (self.result(name, sample, positions[name]) for name in self.output_names)
                     continue
-                earlier = self.sifted.results(sample) if self.sifted else {}
+                earlier = self.batched.results(sample) if self.batched else {}
                 ahead = {
                     name: pool.submit(self.result, name, sample) for name in positions if self._is_large(name, sample)
                 }
                 for name, position in positions.items():
-                    known = (
-                        ahead[name].result()
-                        if name in ahead
-                        else None
-                        if name in self.output_names
-                        else earlier.get(name)
-                    )
+                    known = ahead[name].result() if name in ahead else earlier.get(name)
                     yield replace(known, position=position) if known else self.result(name, sample, position)
 
     def _is_large(self, name: str, sample: int) -> bool:
         """Enough for a thread to pay, and too small for the kernel to use several by itself."""
-        return (name, sample) in self.dumps.tensors and 1 << 15 < prod(self.dumps.tensors[name, sample].shape) <= SPAN
+        stored = self.dumps.tensors.get(TensorKey(name, sample))
+        return stored is not None and 1 << 15 < prod(stored.shape) <= SPAN
 
     def result(self, name: str, sample: int, position: int | None = None) -> TensorResult:
         is_output = name in self.output_names
         actual = self.outputs if is_output else self.dumps
-        stored = actual.tensors.get((name, sample))
+        stored = actual.tensors.get(TensorKey(name, sample))
         status: TensorStatus
         metrics = divergence = None
         if stored is None and is_output:
             status, reason = "failed", "the device did not produce it"
         elif stored is None:
             status, reason = "not_dumped", actual.skipped.get(name, "the device did not dump it")
-        elif (name, sample) not in self.goldens.tensors:
+        elif stored.key not in self.goldens.tensors:
             status, reason = "no_golden", self.goldens.skipped.get(name, "it has no golden")
         else:
             sides = operand(actual, name, sample), operand(self.goldens, name, sample)

@@ -1,89 +1,107 @@
-"""Loads and calls the user's own task metrics."""
+"""Fixes the code of the user's own task metrics, and has it checked and run in a process of its own."""
 
-import importlib
-import inspect
+import ast
+import functools
+import json
+import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import resolve_name
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from numpy.typing import NDArray
 
-from goldrun.schemas.config.root import TaskConfig
-from goldrun.schemas.errors import ConfigError, InputError, suggest
+from goldrun.checks.metric_process import MetricRequest, Samples
+from goldrun.checks.tensors import Pairing
+from goldrun.schemas.config.root import Config, TaskConfig
+from goldrun.schemas.errors import ConfigError, InputError
+from goldrun.schemas.interfaces import last_lines
+from goldrun.schemas.plans import SourceFile
 from goldrun.schemas.records import Score
+from goldrun.system.process import run_process
+from goldrun.system.progress import log
+from goldrun.tensors.manifest import TensorFolder
 
-#: A metric takes any of these, by name.
-ARGUMENTS = ("outputs", "goldens", "inputs", "labels")
-
-Samples = Sequence[Mapping[str, NDArray[Any]]]
-_KEY = ("task", "metrics")
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
+_PROGRAM = "from goldrun.checks.metric_process import main; main()"
 
 
-def _import(name: str, folder: Path) -> ModuleType:
-    """A file beside the config is read afresh: two configs may each have their own metrics.py."""
-    path = folder / f"{name.replace('.', '/')}.py"
-    with _importing_from(folder):
-        if not path.is_file():
-            return importlib.import_module(name)
-        module = ModuleType(f"goldrun_metrics_{name}")
-        module.__file__ = str(path)
-        sys.modules[module.__name__] = module
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        return module
+def _imported_by(source: SourceFile) -> Iterator[str]:
+    """Yields every name that may be a module, those that a function imports when it runs too."""
+    package = source.module if source.path.stem == "__init__" else source.module.rpartition(".")[0]
+    with suppress(SyntaxError, ValueError, ImportError):  # Importing it will say what is wrong.
+        for node in ast.walk(ast.parse(source.content)):
+            if isinstance(node, ast.Import):
+                yield from (each.name for each in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{each.name}" for each in node.names)
 
 
-def load_metric(target: str, task: TaskConfig) -> Callable[..., Any]:
-    module_name, function_name = target.split(":")
-    try:
-        module = _import(module_name, task.folder)
-    except Exception as error:  # It is the user's code.
-        raise ConfigError(
-            f"{module_name} cannot be imported from {task.folder}: {type(error).__name__}: {error}", key=_KEY
-        ) from error
-    functions = {name: value for name, value in vars(module).items() if callable(value)}
-    if function_name not in functions:
-        raise ConfigError(f"{module_name} has no {function_name!r}. {suggest(function_name, functions)}", key=_KEY)
-    parameters = inspect.signature(functions[function_name]).parameters
-    for name, parameter in parameters.items():
-        required = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
-        if required and name not in ARGUMENTS:
-            raise ConfigError(f"{target} takes {name!r}, which goldrun has not. {suggest(name, ARGUMENTS)}", key=_KEY)
-        if required and name == "labels" and task.labels is None:
-            raise ConfigError(f"{target} takes labels. Set task.labels.", key=_KEY)
-    if "outputs" not in parameters:
-        raise ConfigError(f"{target} must take an argument named `outputs`.", key=_KEY)
-    return functions[function_name]  # type: ignore[no-any-return]
+def read_metric_code(task: TaskConfig) -> tuple[SourceFile, ...]:
+    """Reads the metrics' modules in the task's folder, and the modules there that those import."""
+    found: dict[str, SourceFile | None] = {}
+    pending = [target.partition(":")[0] for target in task.metrics.values()]
+    while pending:
+        if not (module := pending.pop()) or module in found:
+            continue
+        stem = task.folder / module.replace(".", "/")
+        path = next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
+        source = found[module] = SourceFile(module, path, path.read_bytes()) if path else None
+        pending += [module.rpartition(".")[0], *(_imported_by(source) if source else ())]
+    return tuple(filter(None, found.values()))
 
 
-def evaluate(
-    task: TaskConfig, outputs: Samples, goldens: Samples, inputs: Samples, labels: NDArray[Any] | None
-) -> dict[str, Score]:
-    """Each metric for the device's outputs, and again with the goldens in their place."""
-    scores = {}
-    for name, target in task.metrics.items():
-        function = load_metric(target, task)
-        wanted = inspect.signature(function).parameters
-        values = []
-        for side in (outputs, goldens):
-            offered = dict(zip(ARGUMENTS, (side, goldens, inputs, labels), strict=True))
-            try:
-                with _importing_from(task.folder):
-                    values.append(float(function(**{key: offered[key] for key in ARGUMENTS if key in wanted})))
-            except Exception as error:  # It is the user's code.
-                raise InputError(
-                    f"The metric {target} did not give a number: {type(error).__name__}: {error}"
-                ) from error
-        scores[name] = Score(*values)
+def _request(config: Config, code: Sequence[SourceFile]) -> tuple[MetricRequest, float]:
+    """Returns it with its time limit."""
+    task, search_path = config.task, (str(config.task.folder), *map(str, sys.path))
+    request = MetricRequest(tuple(task.metrics.values()), tuple(code), search_path, task.labels is not None)
+    return request, task.timeout_s or config.profile.timeout_s
+
+
+def _ask(request: MetricRequest, timeout_s: float) -> dict[str, list[float]]:
+    with tempfile.TemporaryDirectory(prefix="goldrun-metrics-") as folder:
+        Path(folder, "request").write_bytes(pickle.dumps(request))
+        result = run_process([sys.executable, "-BPc", _PROGRAM, folder], timeout_s=timeout_s)
+        if not (path := Path(folder, "answer")).exists():
+            advice = "\nIf it needs longer, raise task.timeout_s." if result.timed_out else ""
+            raise InputError(f"The process of {', '.join(request.targets)} {result.complaint()}{advice}")
+        answer = json.loads(path.read_bytes())
+    if result.output.strip():
+        log.info("the metrics printed:\n%s", last_lines(result.output), extra={"lasting": True})
+    if "problem" in answer:
+        raise InputError(answer["problem"])
+    scores: dict[str, list[float]] = answer["scores"]
     return scores
+
+
+_check_once = functools.lru_cache(maxsize=32)(_ask)
+
+
+def check_metrics(config: Config, code: Sequence[SourceFile]) -> None:
+    """Raises ConfigError unless each metric can be imported and takes what goldrun offers."""
+    try:
+        if config.task.metrics:
+            _check_once(*_request(config, code))
+    except InputError as error:
+        raise ConfigError(str(error), key=("task", "metrics")) from error
+
+
+def metric_scores(
+    config: Config, code: Sequence[SourceFile], pairing: Pairing, inputs: TensorFolder, labels: NDArray[Any] | None
+) -> dict[str, Score]:
+    """Every output must exist in its golden's shape."""
+    if not config.task.metrics:
+        return {}
+    request, timeout_s = _request(config, code)
+    arguments = {
+        "outputs": Samples(pairing.outputs, pairing.output_names, pairing.samples),
+        "goldens": Samples(pairing.goldens, pairing.output_names, pairing.samples),
+        "inputs": Samples(inputs, inputs.names, pairing.samples),
+        "labels": labels if labels is None or labels.shape[1] > 1 else labels[:, 0],
+    }
+    scores = _ask(replace(request, arguments=arguments), timeout_s)
+    return {name: Score(*scores[target]) for name, target in config.task.metrics.items()}

@@ -1,21 +1,25 @@
 """Reaches a case's verdict from its tensors, task metrics and speed."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
-from goldrun.checks.gates import breach, speed_breaches, task_breaches
-from goldrun.checks.task_metrics import task_scores
-from goldrun.checks.tensors import Pairing, TensorResult, judge_pair, operand
+from goldrun.checks.accuracy import accuracy_scores
+from goldrun.checks.gates import coverage_outcomes, speed_outcomes, task_outcomes
+from goldrun.checks.tensors import Pairing, TensorResult, judge_pair
+from goldrun.checks.user_metrics import metric_scores
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import InputError
+from goldrun.schemas.outcomes import Outcome
+from goldrun.schemas.plans import SourceFile
 from goldrun.schemas.records import Score, Speed, Verdict
 from goldrun.tensors.kernel import default_kernel
-from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.manifest import TensorFolder, operand
+from goldrun.tensors.metrics import measure
 from goldrun.tensors.names import matches
 
 
@@ -33,6 +37,7 @@ class _Tally:
     without_golden: dict[str, int] = field(default_factory=dict)
     #: For each deciding tensor, the first sample on which the device did not dump it.
     lost: dict[str, int] = field(default_factory=dict)
+    deciding: dict[str, None] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)
     distances: list[float] = field(default_factory=list)
     ulps: list[float] = field(default_factory=list)
@@ -43,6 +48,8 @@ class _Tally:
     def add(self, result: TensorResult) -> None:
         if result.metrics:
             self.compared.add(result.tensor)
+        if result.gated and result.status == "passed":
+            self.deciding[result.tensor] = None
         if result.gated and result.status == "failed":
             first, count = self.failures.get(result.tensor, (result, 0))
             self.failures[result.tensor] = (first, count + 1)
@@ -62,43 +69,56 @@ class _Tally:
         else:
             self.outputs_usable = False
 
-    def sentences(self, samples: int) -> list[str]:
-        sentences = []
+    def outcomes(self, samples: int) -> list[Outcome]:
+        found = [Outcome(f"tensors.{name}", "passed") for name in self.deciding if name not in self.failures]
         for name, (first, count) in self.failures.items():
             others = f" and {count - 1} more" if count > 1 else ""
             where = f" on sample {first.sample}{others}" if samples > 1 else ""
-            sentences.append(f"{'output' if first.is_output else 'tensor'} {name!r}{where}: {first.reason}")
-        return sentences
+            sentence = f"{'output' if first.is_output else 'tensor'} {name!r}{where}: {first.reason}"
+            found.append(Outcome(f"tensors.{name}", "failed", sentence))
+        return found
 
 
-def _unchecked(tally: _Tally, pairing: Pairing) -> list[str]:
-    found = [
-        f"output {name!r} cannot be checked: {why}"
+def _unchecked(tally: _Tally, pairing: Pairing) -> list[Outcome]:
+    found = {
+        name: f"output {name!r} cannot be checked: {why}"
         if (why := pairing.goldens.skipped.get(name))
         else f"output {name!r} has no golden for sample {sample}"
         for name, sample in tally.without_golden.items()
-    ]
+    }
     if not (tally.output_elements or found) and tally.outputs_usable:
-        found.append("no output holds any value, so nothing was compared")
+        found["*"] = "no output holds any value, so nothing was compared"
     for name in tally.lost.keys() & tally.compared:
-        found.append(f"gates.tensors names {name!r}, but the device did not dump it on sample {tally.lost[name]}")
+        found[name] = f"gates.tensors names {name!r}, but the device did not dump it on sample {tally.lost[name]}"
     for pattern in pairing.gates.tensors:
         if not any(matches(pattern, name) for name in (*tally.compared, *tally.failures)):
-            found.append(f"gates.tensors names {pattern!r}, but no such tensor was compared")
-    return found
+            found.setdefault(pattern, f"gates.tensors names {pattern!r}, but no such tensor was compared")
+    return [Outcome(f"tensors.{name}", "unchecked", reason) for name, reason in found.items()]
+
+
+def _spoiling_input(result: TensorResult, inputs: TensorFolder) -> str | None:
+    """Runtimes differ in how they pass on NaN, so a mismatch that an input may have caused says nothing of them."""
+    if not (result.gated and result.metrics and result.metrics.non_finite_mismatch_count):
+        return None
+    for name in inputs.names:
+        values = operand(inputs, name, result.sample)
+        found = measure(values, values)
+        if found.actual_nan_count or (found.actual_inf_count and result.metrics.golden_nan_count):
+            return name
+    return None
 
 
 def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
     """How far the dumping execution's outputs are from the timed one's, and which differ past their limits."""
     distances, differing = [], []
-    for name, sample in pairing.dumps.tensors.keys() & pairing.outputs.tensors.keys() & pairing.goldens.tensors.keys():
-        sides = operand(pairing.dumps, name, sample), operand(pairing.outputs, name, sample)
-        metrics, _, breaches = judge_pair(*sides, name, pairing.gates, pairing.precision)
+    for key in pairing.dumps.tensors.keys() & pairing.outputs.tensors.keys() & pairing.goldens.tensors.keys():
+        sides = operand(pairing.dumps, *key), operand(pairing.outputs, *key)
+        metrics, _, breaches = judge_pair(*sides, key.name, pairing.gates, pairing.precision)
         if metrics and metrics.non_finite_mismatch_count == metrics.actual_nan_count == metrics.golden_nan_count > 0:
             distances.append(0.0)  # NaN in the same places of both.
             continue
         distances.append(metrics.relative_euclidean_distance if metrics else math.inf)
-        differing += [name] if breaches else []
+        differing += [key.name] if breaches else []
     return _largest(distances), sorted(set(differing))
 
 
@@ -109,26 +129,32 @@ def reach_verdict(
     labels: NDArray[Any] | None,
     speed: Speed,
     record: Callable[[TensorResult], None],
+    metric_code: Sequence[SourceFile] = (),
 ) -> Verdict:
     """Compares everything, handing each tensor's result to `record`."""
-    tally = _Tally()
+    tally, spoilt = _Tally(), dict[str, Outcome]()
     for result in pairing.results():
-        tally.add(result)
         record(result)
-    failures, unchecked = tally.sentences(pairing.samples), _unchecked(tally, pairing)
+        if name := _spoiling_input(result, inputs):
+            reason = f"the input {name!r} holds NaN or infinity on sample {result.sample}, so {result.tensor!r} cannot"
+            spoilt.setdefault(name, Outcome(f"tensors.{result.tensor}", "unchecked", f"{reason} be checked. Mend it"))
+            result = replace(result, status="passed")
+        tally.add(result)
+    outcomes = [*tally.outcomes(pairing.samples), *_unchecked(tally, pairing), *spoilt.values()]
 
     accuracy: dict[str, Score] = {}
     metrics: dict[str, Score] = {}
-    if tally.outputs_usable and tally.output_elements:
+    if tally.outputs_usable and tally.output_elements and not spoilt:
         try:
-            accuracy, metrics = task_scores(config, pairing, inputs, labels)
+            accuracy = accuracy_scores(config, pairing, labels)
+            metrics = metric_scores(config, metric_code, pairing, inputs, labels)
         except InputError as error:
-            unchecked.append(str(error).removesuffix("."))
-    failures += task_breaches(config.gates, accuracy, metrics)
-    inaccurate = bool(failures)
-    slow, unmeasured = speed_breaches(config.gates, speed)
+            outcomes.append(Outcome("task", "unchecked", str(error).removesuffix(".")))
+    outcomes += task_outcomes(config.gates, accuracy, metrics)
+    inaccurate = any(each.status == "failed" for each in outcomes)
+
     coverage = len(tally.compared) / max(len(pairing.names), 1)
-    failures += slow + breach("coverage", coverage, config.gates.coverage, lower=True)
+    outcomes += speed_outcomes(config.gates, speed) + coverage_outcomes(config.gates, coverage)
 
     dump_distance, differing = _dumps_against_outputs(pairing)
     note = (
@@ -136,8 +162,7 @@ def reach_verdict(
         f"{dump_distance or 0:.3g}), so the intermediate tensors may not show what ships."
     )
     return Verdict(
-        failures=tuple(failures),
-        unchecked=(*unchecked, *unmeasured),
+        outcomes=tuple(outcomes),
         output_distance=_largest(tally.distances),
         output_ulps=_largest(tally.ulps),
         failing_samples=tuple(tally.failing_samples),

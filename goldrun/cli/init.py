@@ -33,18 +33,18 @@ def init(model: str, given: dict[str, int], force: bool, store: str | None) -> N
     """
     from goldrun.cli.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter
     from goldrun.cli.text import say
-    from goldrun.runtimes.engines import OnnxApp
-    from goldrun.schemas.config.apps import OnnxAppConfig
-    from goldrun.schemas.config.fields import HUB_PREFIX
+    from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX
     from goldrun.schemas.config.json_schema import config_schema
+    from goldrun.schemas.config.plugins import MODELS, class_of
     from goldrun.store.layout import Store
     from goldrun.system.outputs import is_foreign, replacing
 
     if not (model.startswith(HUB_PREFIX) or Path(model).expanduser().is_file()):
         raise InputError(f"{model} is not a file. Name an .onnx file, or hf://owner/repo/path.")
-    if model.startswith(HUB_PREFIX) and model.count("/") < 4:
+    if model.startswith(HUB_PREFIX) and not HUB_ADDRESS.fullmatch(model):
         raise InputError(f"{model} does not name a file. Write hf://owner/repo/path.")
-    starter = Starter(model, OnnxApp(OnnxAppConfig(kind="onnx", model=model), Store.at(store).cache).describe())
+    source = model if model.startswith(HUB_PREFIX) else str(Path(model).expanduser().absolute())
+    starter = Starter(model, class_of(MODELS, "onnx")(source, (), Store.at(store).cache).describe())
     if os.path.lexists(path := Path(f"{starter.name}.yaml")) and not force:
         raise InputError(f"{path} exists. Rename it, or replace it with --force.")
     sizes = starter.settled(given)

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from rich.console import Console
 
 from goldrun.cli.text import nearby, open_console, plain, table_of
-from goldrun.profiles.tree import build_tree, recording_of
+from goldrun.profiles.tree import build_tree
+from goldrun.runtimes.recording import recording_of
 
 if TYPE_CHECKING:
     from goldrun.schemas.records import CaseResult

@@ -43,15 +43,18 @@ def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunRes
 @store_option
 @device_option
 @set_option
+@click.option("--experiment", is_flag=True, help="Keep the run out of the history, and of later runs' baseline.")
 @click.option("--resume", is_flag=True, help="Finish the latest interrupted run, keeping its finished cases.")
 @json_option
 @prefect_logs_option
-def run(config: str, **options: Any) -> None:
+def run(config: str, experiment: bool, **options: Any) -> None:
     """Run every case of CONFIG and publish one report.
 
     \b
     Example: goldrun run net.yaml --set app.precision=fp16
     """
+    if experiment:
+        options["settings"] = (*options["settings"], "history.experiment=true")
     try:
         sys.exit(_run_and_print(config, **options).exit_code)
     except KeyboardInterrupt:

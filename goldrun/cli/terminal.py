@@ -73,6 +73,10 @@ def print_run(run: RunResult) -> None:
     for case in run.cases:
         if case.reason:
             _print_reason(console, f"{case.label}: {status_word(case)}", STYLES[status_word(case)], case.reason)
+        if case.failed_checks and not case.is_waived:
+            console.print(
+                plain(f"  Failed checks: {', '.join(case.failed_checks[:_MOST_LINES])}", "dim"), soft_wrap=True
+            )
         if case.status == "error" and (logs := run.artifacts / case.case_id / "logs").exists():
             console.print(plain(f"  Logs: {nearby(logs)}", "dim"), soft_wrap=True)
     if run.problem:

@@ -12,6 +12,7 @@ from goldrun.schemas.errors import InputError
 from goldrun.tensors.npy import open_npy
 
 _TITLES = 3
+_MOST_CLASSES = 1e9
 _CLASS_HEADING = re.compile(r"(class|label|target)(_?(id|index))?", re.IGNORECASE)
 
 
@@ -21,7 +22,7 @@ def _as_class(field: str) -> int | None:
         number = float(field)
     except ValueError:
         return None
-    return int(number) if number.is_integer() and abs(number) < 1e9 else None
+    return int(number) if number.is_integer() and abs(number) < _MOST_CLASSES else None
 
 
 def _cells(line: str) -> list[str]:
@@ -77,6 +78,8 @@ def _from_text(path: Path, samples: Sequence[str]) -> list[int]:
 def read_labels(path: Path, samples: Sequence[str]) -> NDArray[np.int64]:
     """A row for each sample, with a column for each item of its batch."""
     labels = open_npy(path).mapped() if path.suffix.lower() == ".npy" else np.array(_from_text(path, samples))
+    if labels.dtype.kind == "c" or not (np.abs(labels.astype(np.float64)) < _MOST_CLASSES).all():
+        raise InputError(f"{path}: holds NaN, infinity or a number that is no class. Labels are class numbers.")
     if labels.dtype.kind not in "biu" and not np.array_equal(labels, np.round(labels)):
         raise InputError(f"{path}: holds fractions. Labels are class numbers.")
     if not labels.size or labels.size % len(samples):

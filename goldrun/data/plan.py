@@ -13,7 +13,7 @@ from goldrun.schemas.errors import ConfigError, InputError, suggest
 from goldrun.schemas.sizes import size_of, terms_of
 from goldrun.schemas.tensors import Shape, TensorSpec
 from goldrun.store.cache import Cache
-from goldrun.store.sources import fetch
+from goldrun.store.sources import fetched
 
 MAX_SEEDED_ELEMENTS = 1 << 31
 
@@ -94,11 +94,11 @@ def _plan_one(spec: TensorSpec, given: InputConfig, dims: dict[str, int], cache:
             raise ConfigError("has no type. Set its dtype, or give it a file.", key=key[:2])
         _check_numbers(spec, given)
         return PlannedInput(spec, given, None)
-    path = fetch(given.file, key, cache, export_name="data.npy")
-    try:
-        files = find_samples(path, spec, dims, cache)
-    except InputError as error:
-        raise ConfigError(str(error), key=key) from error
+    with fetched(given.file, key, cache, export_name="data.npy") as path:
+        try:
+            files = find_samples(path, spec, dims, cache)
+        except InputError as error:
+            raise ConfigError(str(error), key=key) from error
     spec = replace(spec, dtype=spec.dtype or files.arrays[0].dtype.name)
     for array, file in zip(files.arrays, files.paths, strict=True):
         if array.dtype.name != spec.dtype:

@@ -6,6 +6,7 @@ import numpy as np
 
 from goldrun.data import seeded
 from goldrun.data.plan import InputPlan, PlannedInput
+from goldrun.schemas.errors import ChangedFileError
 from goldrun.schemas.records import InputSet
 from goldrun.schemas.tensors import StoredTensor
 from goldrun.store.cache import Cache
@@ -47,6 +48,9 @@ def prepare_inputs(plan: InputPlan, seed: int, cache: Cache) -> InputSet:
                 save_npy(folder / file, array)
                 written.add(StoredTensor(name, sample, file, each.spec.dtype, shapes[name]))
         written.write()
+        if [_identity(each, seed) for each in plan.inputs] != identities:
+            raise ChangedFileError("An input's file changed while it was being read. Run again once it is written.")
 
-    entry = cache.get("inputs", ([_identity(each, seed) for each in plan.inputs], plan.shapes), make)
+    identities = [_identity(each, seed) for each in plan.inputs]
+    entry = cache.get("inputs", (identities, plan.shapes), make)
     return InputSet(entry.folder, entry.digest, tuple(plan.sample_names), plan.synthetic)

@@ -3,7 +3,7 @@
 import itertools
 import socket
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from shlex import quote
@@ -59,6 +59,17 @@ class AdcDevice(SshDevice):
             )
             launcher.chmod(0o755)
             self.push(launcher.parent, folder)
+
+    def check_profiler(self) -> tuple[str, Callable[[], str]]:
+        return "adc's daemon", self._reach_daemon
+
+    def _reach_daemon(self) -> str:
+        host, _, port = self.daemon.partition(":")
+        try:
+            socket.create_connection((host, int(port)), timeout=10).close()
+        except OSError as error:
+            raise DeviceError(f"{self.daemon} does not answer: {error}. Start ada there, or set adc_port.") from error
+        return f"{self.daemon} answers"
 
     def run_profiled(
         self, argv: Sequence[str], *, cwd: PurePosixPath, env: Mapping[str, str], timeout_s: float, results: Path

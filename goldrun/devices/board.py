@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import TypeVar
 
 from goldrun.devices.facts import FACTS_SCRIPT, read_facts
 from goldrun.devices.sensors import SENSORS_SCRIPT, Reading
@@ -12,8 +12,6 @@ from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.schemas.interfaces import CommandResult, Device
 from goldrun.system.process import run_process
 from goldrun.system.progress import log
-
-Result = TypeVar("Result")
 
 _LINE_S = 600
 _LONGEST_PAUSE_S = 60
@@ -25,6 +23,7 @@ class Board:
         self._device = device
         self._config = config
         self._name = name
+        self._losses = 0
         self._is_set_up = False
         self._may_have_sensors = True
 
@@ -55,31 +54,29 @@ class Board:
 
         self.notes += self._failures("recover", self._config.recover, on_the_host)
 
-    def persist(self, action: Callable[[], Result], on_loss: Callable[[], None]) -> Result:
-        """Repeats `action` while the link is lost: with back-off and then, after `recover`, the same again."""
+    @property
+    def pauses_s(self) -> list[float]:
+        """There is a pause before each further try: with back-off and then, after `recover`, the same again."""
         pauses = [min(self._config.backoff_s * 2**n, _LONGEST_PAUSE_S) for n in range(self._config.retries)]
-        steps: list[float | None] = [*pauses, None, *pauses] if self._config.recover else [*pauses]
-        for tries in range(1, len(steps) + 1):
-            try:
-                result = action()
-            except TransientError as error:
-                log.info("lost the link to %s: %s", self._name, str(error).splitlines()[-1].strip())
-                on_loss()
-                pause_s = steps[tries - 1]
-                self.recover() if pause_s is None else time.sleep(pause_s)
-            else:
-                return self._found(result, tries)
-        try:
-            return self._found(action(), len(steps) + 1)
-        except TransientError as error:
-            on_loss()
-            tried = f" in {len(steps) + 1} tries" if steps else ""
-            raise DeviceError(f"Could not reach {self._name}{tried}. {error}") from error
+        return [*pauses, 0, *pauses] if self._config.recover else pauses
 
-    def _found(self, result: Result, tries: int) -> Result:
+    @contextmanager
+    def trying(self) -> Iterator[None]:
+        """Marks one try at a step. A TransientError that leaves it asks for another, and the last is a DeviceError."""
+        tries, self._losses = self._losses + 1, 0
+        if tries == self._config.retries + 2:
+            self.recover()
+        try:
+            yield
+        except TransientError as error:
+            if tries > len(self.pauses_s):
+                tried = f" in {tries} tries" if tries > 1 else ""
+                raise DeviceError(f"Could not reach {self._name}{tried}. {error}") from error
+            log.info("lost the link to %s: %s", self._name, str(error).splitlines()[-1].strip())
+            self._losses = tries
+            raise
         if tries > 1:
             self.notes.append(f"The link to {self._name} was lost, and a step took {tries} tries.")
-        return result
 
     def facts(self, cwd: PurePosixPath) -> dict[str, str]:
         return read_facts(self.shell(FACTS_SCRIPT, cwd).output)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol, runtime_checkable
 
 from goldrun.schemas.errors import GoldrunError, explain
 
@@ -13,6 +13,14 @@ class Finding:
     status: Literal["passed", "failed", "not needed"]
     #: What was found and, for a failure, the fix.
     detail: str
+
+
+@runtime_checkable
+class ExaminedDevice(Protocol):
+    """A device whose own profiler can be tried without an app."""
+
+    def check_profiler(self) -> tuple[str, Callable[[], str]]:
+        """Returns a subject, and the check of it."""
 
 
 def attempt(subject: str, check: Callable[[], str], *, needed: bool = True) -> Finding:

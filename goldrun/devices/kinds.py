@@ -1,30 +1,24 @@
-"""Finds the device that a case names."""
+"""Opens the device that a case names, and keeps it open for the tasks that run under one lease."""
 
-from collections.abc import Callable
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from goldrun.devices.adc import AdcDevice
-from goldrun.devices.command import CommandDevice
-from goldrun.devices.local import LocalDevice
 from goldrun.devices.site import DeviceSite
-from goldrun.devices.ssh import SshDevice
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.devices import DeviceConfig
-from goldrun.schemas.config.plugins import DEVICES, installed
+from goldrun.schemas.config.plugins import DEVICES, class_of
 from goldrun.schemas.interfaces import Device
+from goldrun.schemas.plans import Lease
 
-_BUILT_IN: dict[str, Callable[[Any, Path], Device]] = {
-    "local": LocalDevice,
-    "ssh": SshDevice,
-    "command": CommandDevice,
-    "adc": AdcDevice,
-}
+#: A connection and a lock cannot be handed on as a record, so tasks find them here by the lease's id.
+_leased: dict[Lease, DeviceSite] = {}
 
 
 def open_device(config: DeviceConfig, scratch: Path) -> Device:
     """`scratch` is a host folder that lasts as long as the device is used."""
-    device: Device = (_BUILT_IN.get(config.kind) or installed(DEVICES)[config.kind].load())(config, scratch)
+    device: Device = class_of(DEVICES, config.kind)(config, scratch)
     return device
 
 
@@ -38,3 +32,18 @@ def open_site(case: Case, scratch: Path, logs: Path) -> DeviceSite:
         logs=logs,
         timeout_s=case.config.profile.timeout_s,
     )
+
+
+@contextmanager
+def leasing(case: Case, scratch: Path, logs: Path) -> Iterator[Lease]:
+    """The device is locked from its first use, and is cleared and freed on leaving."""
+    lease = Lease(secrets.token_hex(8))
+    with open_site(case, scratch, logs) as _leased[lease]:
+        try:
+            yield lease
+        finally:
+            del _leased[lease]
+
+
+def site_of(lease: Lease) -> DeviceSite:
+    return _leased[lease]

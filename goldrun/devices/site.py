@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from goldrun.devices.board import Board
 from goldrun.devices.sensors import conditions_between
+from goldrun.devices.wrapped import WrappedSite
 from goldrun.schemas.config.devices import DeviceConfig
-from goldrun.schemas.errors import DeviceError
-from goldrun.schemas.interfaces import OUTPUT_FILE, PROFILE_FOLDER, CommandResult, Device, Files, ProfilingDevice
+from goldrun.schemas.errors import DeviceError, TransientError
+from goldrun.schemas.interfaces import OUTPUT_FILE, PROFILE_FOLDER, CommandResult, Device, Files, ProfilingDevice, Site
 from goldrun.schemas.records import Conditions
 from goldrun.schemas.telemetry import RUNTIMES_SILENT
 from goldrun.system.locks import device_turn, host_work, quiet_host
@@ -32,9 +33,7 @@ class DeviceSite:
         scratch: Path,
         logs: Path,
         timeout_s: float,
-        measures: bool = True,
     ) -> None:
-        """A site that `measures` nothing is plain host work and takes no turn on the device."""
         self.device = device
         self.board = Board(device, config, name)
         self.python = device.python
@@ -48,11 +47,12 @@ class DeviceSite:
         self._scratch = scratch
         self._logs = logs
         self._timeout_s = timeout_s
-        self._needs_turn = measures
+        self._needs_turn = True
         self._held = ExitStack()
         self._root: PurePosixPath | None = None
-        self._deployed: dict[str, Path] = {}
-        self._is_ready = self._has_hung = False
+        self._wanted: dict[str, Path] = {}
+        self._pushed: dict[str, Path] = {}
+        self._is_set_up = self._has_hung = False
 
     def __enter__(self) -> "DeviceSite":
         return self
@@ -82,42 +82,41 @@ class DeviceSite:
         return self.root / "inputs"
 
     def attempt(self, action: Callable[[PurePosixPath], Result]) -> Result:
-        """Calls `action` with the site's folder. After a lost link, it deploys again and repeats it."""
+        """Calls `action` with the site's folder. After a lost link, the next call deploys again first."""
         if self._needs_turn:
             identity = self._config.lock or self.device.identity
             self._held.enter_context(device_turn(identity, self._name, self._config.wait_s))
             self._needs_turn = False
 
-        def prepared() -> Result:
+        try:
             root = self._root = self._root or self.device.make_folder()
-            if not self._is_ready:
-                with host_work():
-                    for name, local in self._deployed.items():
+            for name, local in self._wanted.items():
+                if self._pushed.get(name) != local:
+                    with host_work():
                         self.device.push(local, root / name)
+                    self._pushed[name] = local
+            if not self._is_set_up:
                 self.board.set_up(root)
-                self._is_ready = True
+                self._is_set_up = True
             return action(root)
-
-        def on_loss() -> None:
-            self._is_ready = False
+        except TransientError:
+            self._pushed, self._is_set_up = {}, False
             self.device.close()
-
-        return self.board.persist(prepared, on_loss)
+            raise
 
     def deploy(self, build: Path, inputs: Path) -> None:
-        self._deployed, self._is_ready = {"build": build, "inputs": inputs}, False
+        """A folder that the site already holds is not sent again."""
+        self._wanted |= {"build": build, "inputs": inputs}
         self.attempt(lambda root: None)
 
-    def deploy_beside(self, name: str, folder: Path) -> PurePosixPath:
-        """A further folder, next to the build."""
-
-        def push(root: PurePosixPath) -> None:
-            with host_work():
-                self.device.push(folder, root / name)
-
-        self.attempt(push)
-        self._deployed[name] = folder
-        return self.root / name
+    def deploy_beside(self, name: str, build: Path, inputs: Path) -> Site:
+        """Deploys a second build, and returns the site as that one sees it."""
+        beside = WrappedSite(self, lambda _: (), {})
+        self._wanted[name], beside.build_folder = build, self.root / name
+        if inputs != self._wanted["inputs"]:
+            self._wanted[f"{name}-inputs"], beside.inputs_folder = inputs, self.root / f"{name}-inputs"
+        self.attempt(lambda root: None)
+        return beside
 
     def execute(
         self,

@@ -9,8 +9,9 @@ import numpy as np
 
 from goldrun.diagnosis.arithmetic import BF16, FP16, Jitter, Quantising, Rounding
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values, distance
-from goldrun.models.onnx.graph import PRODUCTS, Piece, ReplayError
+from goldrun.models.network import PRODUCTS
 from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.graphs import Piece, ReplayError
 
 #: No allowance is smaller: one rounding of the result or, for fp32, the differences among convolution algorithms.
 FLOORS: dict[Precision, float] = {"fp32": 2e-5, "fp16": FP16.unit, "bf16": BF16.unit, "int8": FP16.unit}
@@ -60,7 +61,7 @@ class Allowances:
     def _margin(self, piece: Piece) -> float:
         network = self.replay.network
         nodes = [network.nodes[index] for index in network.working(piece)]
-        is_composite = any(node.op_type in _COMPOSITE or node.domain not in ("", "ai.onnx") for node in nodes)
+        is_composite = any(node.op_type in _COMPOSITE or not node.is_standard for node in nodes)
         is_deep = sum(node.op_type in PRODUCTS for node in nodes) > 1
         is_recurrent = any(node.op_type in _RECURRENT for node in nodes)
         return _MARGIN * (8 if is_recurrent else 2 if is_composite or is_deep else 1)

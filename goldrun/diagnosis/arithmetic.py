@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
-from onnx import TensorProto
 
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values
-from goldrun.models.onnx.graph import FOLDED, PRODUCTS, Piece
-from goldrun.models.onnx.walking import int_attribute
+from goldrun.models.network import FOLDED, PRODUCTS
+from goldrun.schemas.graphs import Piece
 
 LARGEST_HALF = 65504.0
 
@@ -41,11 +40,10 @@ class Format:
     #: The largest relative error of one rounding.
     unit: float
     dtype: str | None = None
-    onnx_type: int | None = None
 
 
-FP16 = Format("fp16", _to_half, 2**-11, "float16", TensorProto.FLOAT16)
-BF16 = Format("bf16", _to_bfloat, 2**-8, "bfloat16", TensorProto.BFLOAT16)
+FP16 = Format("fp16", _to_half, 2**-11, "float16")
+BF16 = Format("bf16", _to_bfloat, 2**-8, "bfloat16")
 TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=True), 2**-11)
 CUT_TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=False), 2**-10)
 CUT_BF16 = Format("bf16", lambda values: _keeping_bits(values, 7, nearest=False), 2**-7)
@@ -65,7 +63,7 @@ class Jitter(Arithmetic):
 
     def operand(self, index: int, name: str, values: Values) -> Values:
         # An exponent of 2.0000001 would make NaN of every negative base.
-        is_exponent = self._nodes[index].op_type == "Pow" and name == self._nodes[index].input[1]
+        is_exponent = self._nodes[index].op_type == "Pow" and name == self._nodes[index].inputs[1]
         return values if is_exponent else np.asarray(values * (1 + self._noise(values)))
 
     def result(self, index: int, name: str, values: Values) -> Values:
@@ -87,7 +85,7 @@ class Rounding(Arithmetic):
         results: bool = True,
     ) -> None:
         """`wide` tensors are passed on unrounded. With `doubts_dumps`, a rounded dump may stand for a wider value."""
-        self.inner_type = form.onnx_type
+        self.inner_type = form.dtype
         self._replay, self._form = replay, form
         self._random = None if seed is None else np.random.default_rng(seed)
         self._wide, self._doubts_dumps, self._results = wide, doubts_dumps, results
@@ -149,8 +147,8 @@ class Quantising(Rounding):
 
     def _weights(self, index: int, name: str, values: Values) -> Values:
         node, others = self._replay.network.nodes[index], None
-        if self._weight_bits and values.ndim > 1 and name == node.input[1]:
-            first = node.op_type == "Conv" or (node.op_type == "Gemm" and int_attribute(node, "transB", 0))
+        if self._weight_bits and values.ndim > 1 and name == node.inputs[1]:
+            first = node.op_type == "Conv" or (node.op_type == "Gemm" and node.attributes.get("transB"))
             channels = 0 if first else 1 if node.op_type == "ConvTranspose" else values.ndim - 1
             others = tuple(axis for axis in range(values.ndim) if axis != channels)
         return self._on_grid(
@@ -160,7 +158,7 @@ class Quantising(Rounding):
     def operand(self, index: int, name: str, values: Values) -> Values:
         network, dump = self._replay.network, self._replay.seen.dumps.get(name)
         node = network.nodes[index]
-        is_factor = node.op_type in PRODUCTS and name in node.input[:2]
+        is_factor = node.op_type in PRODUCTS and name in node.inputs[:2]
         if name in network.fixed and (is_factor or (node.op_type == "Gather" and not self._weight_bits)):
             return self._weights(index, name, values)
         if name in self._wide or (dump and dump.quantisation and not self._doubts_dumps):
@@ -186,7 +184,7 @@ class Quantising(Rounding):
         else:
             readers = [network.nodes[reader] for reader in network.readers.get(name, ())]
             is_folded = len(readers) == 1 and (
-                readers[0].op_type in FOLDED or not network.fixed.isdisjoint(readers[0].input)
+                readers[0].op_type in FOLDED or not network.fixed.isdisjoint(readers[0].inputs)
             )
             is_quantised = self._has_product and name not in network.fixed and not is_folded
         return self._activation(name, values) if is_quantised else super().result(index, name, values)

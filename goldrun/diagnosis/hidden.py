@@ -3,6 +3,11 @@
 from collections.abc import Callable, Sequence
 
 MOST_RUNS = 40
+_HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
+_AMPLIFIED = (
+    "No operator is past its allowance where the failure shows, so the model may amplify the rounding that fusion "
+    "changes. If a tiny change of its inputs moves its outputs as far, gate it on a task metric instead."
+)
 
 
 def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list[str]], bool]) -> list[str] | None:
@@ -22,3 +27,12 @@ def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list
         elif len(group) > 1:
             pending += [group[: len(group) // 2], group[len(group) // 2 :]]
     return watched
+
+
+def describe_hiding(tensors: Sequence[str], watched: Sequence[str] | None, *, has_culprit: bool) -> str:
+    if watched is None:
+        return f"{_HIDDEN} They also pass with none dumped, so it could not be narrowed down."
+    harmless = set(watched)
+    hiders = [repr(name) for name in tensors if name not in harmless]
+    note = f"{_HIDDEN} It shows unless {', '.join(hiders[:5])}{', ...' if len(hiders) > 5 else ''} is dumped."
+    return note if has_culprit else f"{note} {_AMPLIFIED}"

@@ -1,154 +1,162 @@
-"""Diagnoses one case: its dumped samples first, then whatever its failure still leaves open."""
+"""Examines a case's dumps, and gathers what several executions show into one diagnosis."""
 
-import itertools
+import functools
 import re
 import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
 
-from goldrun.checks.batches import plan_batches
-from goldrun.checks.tensors import judge_pair, operand
+import numpy as np
+
+from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.channels import error_by_channel
-from goldrun.diagnosis.hidden import most_that_can_be_watched
-from goldrun.diagnosis.observe import Diagnostician
-from goldrun.diagnosis.replay import Replay
+from goldrun.diagnosis.replay import Observation, Replay
 from goldrun.diagnosis.reproducer import write_reproducer
-from goldrun.diagnosis.rerun import Rerun
-from goldrun.diagnosis.sample import Finding
-from goldrun.diagnosis.search import find_remedy, rank_operators
-from goldrun.models.onnx.graph import Network
-from goldrun.runtimes.ascend.runtime import AscendApp
-from goldrun.runtimes.context import CaseContext
-from goldrun.runtimes.engines import OnnxApp
-from goldrun.schemas.config.apps import OnnxAppConfig
-from goldrun.schemas.diagnoses import Culprit, Diagnosis, Remedy
-from goldrun.schemas.errors import GoldrunError, explain
-from goldrun.schemas.records import Batch, CaseResult
+from goldrun.diagnosis.sample import Finding, SampleDiagnosis
+from goldrun.diagnosis.search import rank_operators
+from goldrun.models.network import Network
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.diagnoses import Culprit, Diagnosis
+from goldrun.schemas.plans import Evidence
+from goldrun.schemas.records import Batch
 from goldrun.schemas.tables import TENSORS
 from goldrun.store.parquet import read_rows, table_writer
-from goldrun.store.results import CaseFolder
-from goldrun.system.locks import host_work
-from goldrun.system.progress import log
-from goldrun.tensors.manifest import TensorFolder
+from goldrun.store.results import folder_of
+from goldrun.system.outputs import replacing
+from goldrun.tensors.manifest import TensorFolder, operand
+from goldrun.tensors.operand import Operand
 
 _MOST_REPRODUCERS = 100
 _UNJUDGED = {"random": "draw random numbers, so no two runs agree", "not_replayed": "could not be replayed"}
-_HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
-_AMPLIFIED = (
-    "No operator is past its allowance where the failure shows, so the model may amplify the rounding that fusion "
-    "changes. If a tiny change of its inputs moves its outputs as far, gate it on a task metric instead."
-)
 
 
-class CaseDiagnosis:
-    def __init__(self, context: CaseContext, folder: CaseFolder, result: CaseResult, scratch: Path) -> None:
-        assert context.reference
-        assert result.inputs
-        assert result.goldens
-        assert result.build
-        self.context, self.folder, self.result = context, folder, result
-        self.inputs, self.build = result.inputs, result.build
-        self.rerun = Rerun(context, result.inputs, result.goldens, scratch, folder.logs / "diagnose")
-        self.goldens = TensorFolder.read(result.goldens.folder)
-        self.columns: dict[tuple[str, int], dict[str, object]] = {}
-        self.culprits: dict[str, Culprit] = {}
-        self.notes: list[str] = []
-        self.ranked: list[str] = []
-        self.is_hidden = False
-        self._numbers = itertools.count(1)
-        self.problem: str | None = None
-        #: The latest sample's.
-        self._findings: dict[int, dict[str, Finding]] = {}
-        self._unjudged: dict[str, str] = {}
+@dataclass
+class Inquiry:
+    """What the examinations have found so far. Each task reads a saved copy, and saves a new one."""
 
-    @classmethod
-    def begin(cls, context: CaseContext, folder: CaseFolder, result: CaseResult, scratch: Path) -> Self | None:
-        return cls(context, folder, result, scratch) if context.reference and context.config.diagnose.enabled else None
+    #: These are the diagnosis's columns of tensors.parquet, by tensor and sample.
+    columns: dict[tuple[str, int], dict[str, object]] = field(default_factory=dict)
+    culprits: dict[str, Culprit] = field(default_factory=dict)
+    #: The precision search tries operators in this order.
+    ranked: list[str] = field(default_factory=list)
+    reproducers: int = 0
+    #: Only the latest sample's are kept, for its next batch.
+    findings: dict[int, dict[str, Finding]] = field(default_factory=dict)
+    unjudged: dict[str, str] = field(default_factory=dict)
 
-    @contextmanager
-    def guarded(self) -> Iterator[None]:
-        """The verdict stands, whatever goes wrong in explaining it."""
-        try:
-            yield
-        except Exception as error:
-            self.problem = self.problem or f"The diagnosis broke off. {explain(error)}"
-            if not isinstance(error, GoldrunError):
-                self.folder.write_traceback(error)
+    @property
+    def diagnosis(self) -> Diagnosis:
+        return Diagnosis(tuple(self.culprits.values()), notes=tuple(self.unjudged.values()))
 
-    @cached_property
-    def doctor(self) -> Diagnostician:
-        reference, budget_mb = self.context.reference, self.context.config.diagnose.memory_mb
-        assert reference
-        with host_work():
-            return Diagnostician(reference, self.inputs, self.goldens.folder, self.build, budget_mb)
+    def write_columns(self, rows: Path) -> None:
+        with replacing(rows) as updated, table_writer(updated, TENSORS) as add:
+            for row in read_rows(rows):
+                add({**row, **self.columns.get((row["tensor"], row["sample"]), {})})
 
-    @cached_property
-    def shipped(self) -> Network | None:
-        app, reference = self.context.app, self.context.reference
-        app = app.source if isinstance(app, AscendApp) else app
-        if not isinstance(app, OnnxApp) or reference is None:
+    def with_inputs(self, batch: Batch, network: Network) -> Batch:
+        """A replay needs a piece's inputs from the same execution, so those of earlier batches are dumped again."""
+        if batch.tensors is None:
+            return batch
+        dumped = set(self.findings.get(batch.samples[0], ()))
+        own = [name for name in batch.tensors if name in network.producers]
+        cut = dumped.union(own)
+        earlier = {name: None for tensor in own for name in network.piece(tensor, cut).inputs if name in dumped}
+        return replace(batch, tensors=(*earlier, *batch.tensors))
+
+
+def _of_sample(folder: TensorFolder, sample: int) -> dict[str, Operand]:
+    return {each.name: operand(folder, *key) for key, each in folder.tensors.items() if each.sample == sample}
+
+
+class Examiner:
+    """Replays the dumps of one case, and adds what it finds to an inquiry."""
+
+    def __init__(self, evidence: Evidence, inquiry: Inquiry) -> None:
+        self._evidence, self._inquiry, self._context = evidence, inquiry, context_of(evidence.plan)
+        self._network = self._context.network
+        self._inputs, self._goldens = map(TensorFolder.read, (evidence.inputs.folder, evidence.goldens.folder))
+        self._ranges = functools.cache(self._range)
+
+    def _range(self, name: str) -> tuple[float, float] | None:
+        folder = self._goldens if name in self._network.outputs else self._inputs
+        if name not in folder.names:
             return None
-        return (
-            self.doctor.network if app.model.digest == reference.model.digest else Network(app.float_model(self.inputs))
-        )
+        low = high = 0.0
+        for sample in range(self._evidence.inputs.samples):
+            values = operand(folder, name, sample).whole()
+            finite = values[np.isfinite(values)]
+            low, high = min(low, float(finite.min(initial=0))), max(high, float(finite.max(initial=0)))
+        return low, high
+
+    @functools.cached_property
+    def _shipped(self) -> Network | None:
+        """The app's own model, whose pieces may differ from the reference's."""
+        model, reference = self._context.model, self._context.reference
+        if model is None or reference is None:
+            return None
+        return self._network if model.describe().digest == reference.describe().digest else Network(model.graph())
 
     def examine(
         self,
-        dumps: list[TensorFolder],
+        dumps: Iterable[TensorFolder],
         sample: int,
         *,
-        fails: bool = False,
+        fails: bool,
         goldens: TensorFolder | None = None,
         only: Collection[str] | None = None,
     ) -> None:
-        """`only` is one of the sample's batches, which come in the order of execution."""
-        with host_work():
-            replay, earlier = self.doctor.replay(dumps, sample, goldens), self._findings.get(sample, {}) if only else {}
-            findings = self.doctor.findings(replay, only, earlier)
-            self._findings = {sample: findings}
-            for name, finding in findings.items():
-                if finding is not earlier.get(name):
-                    self.columns[name, sample] = self._columns(finding)
-                    if finding.culprit and name not in self.culprits:
-                        self.culprits[name] = self._culprit(finding, replay, sample)
-            for name, culprit in list(self.culprits.items()):
-                if name in earlier and culprit.sample == sample and not findings[name].culprit:
-                    del self.culprits[name]  # A later batch showed that only its dump was wrong.
-                    if culprit.reproducer:
-                        shutil.rmtree(culprit.reproducer)
-                elif name in findings and culprit.sample == sample:
-                    heirs = self.doctor.network.downstream({name}) & findings.keys()
-                    count = sum(findings[each].diagnosis == "inherited" for each in heirs)
-                    self.culprits[name] = replace(culprit, heirs=count)
-            if fails and self.context.config.diagnose.search and not self.ranked:
-                self.ranked = rank_operators(replay, findings, is_int8=self.build.precision == "int8")
+        """Of a tensor in several folders, the later one's counts. `only` is the next of the sample's batches."""
+        inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
+        shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
+        right = _of_sample(goldens or self._goldens, sample)
+        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._ranges)
+        replay = Replay(self._network, seen, settings.memory_mb << 20)
+        earlier = inquiry.findings.get(sample, {}) if only else {}
+        findings = SampleDiagnosis(Allowances(replay, build.gate_precision, build.weight_bits), earlier).run(only)
+        inquiry.findings = {sample: findings}
+        for name, finding in findings.items():
+            if finding is not earlier.get(name):
+                inquiry.columns[name, sample] = self._columns(finding)
+                if finding.culprit and name not in inquiry.culprits:
+                    inquiry.culprits[name] = self._culprit(finding, replay, sample)
+        self._revise_culprits(sample, findings, earlier)
+        if fails and settings.search and not inquiry.ranked:
+            inquiry.ranked = rank_operators(replay, findings, is_int8=build.precision == "int8")
         for kind, words in _UNJUDGED.items():
             if names := [name for name, finding in findings.items() if finding.diagnosis == kind]:
-                self._unjudged[kind] = f"{len(names)} of {len(findings)} pieces {words}; the first makes {names[0]!r}."
+                inquiry.unjudged[kind] = (
+                    f"{len(names)} of {len(findings)} pieces {words}; the first makes {names[0]!r}."
+                )
+
+    def _revise_culprits(self, sample: int, findings: dict[str, Finding], earlier: Collection[str]) -> None:
+        culprits = self._inquiry.culprits
+        for name, culprit in list(culprits.items()):
+            if name in earlier and culprit.sample == sample and not findings[name].culprit:
+                del culprits[name]  # A later batch showed that only its dump was wrong.
+                if culprit.reproducer:
+                    shutil.rmtree(culprit.reproducer)
+            elif name in findings and culprit.sample == sample:
+                heirs = self._network.downstream({name}) & findings.keys()
+                culprits[name] = replace(culprit, heirs=sum(findings[each].diagnosis == "inherited" for each in heirs))
 
     def _operators(self, finding: Finding) -> tuple[str, ...]:
-        network = self.doctor.network
-        return tuple(network.operator(index).name for index in network.working(finding.piece))
+        return tuple(self._network.nodes[index].name for index in self._network.working(finding.piece))
 
     def _columns(self, finding: Finding) -> dict[str, object]:
         named = {key: getattr(finding, key) for key in ("local_error", "allowance", "culprit", "diagnosis", "evidence")}
         return named | {"piece": self._operators(finding)}
 
     def _culprit(self, finding: Finding, replay: Replay, sample: int) -> Culprit:
-        operator, tensor, place = finding.operator, finding.piece.tensor, None
+        inquiry, operator, tensor, place = self._inquiry, finding.operator, finding.piece.tensor, None
         assert operator
-        if len(self.culprits) < _MOST_REPRODUCERS:
-            place = (
-                self.folder.reproducers
-                / f"{next(self._numbers)}-{re.sub('[^A-Za-z0-9]+', '-', operator.name).strip('-')[:60]}"
-            )
-            write_reproducer(place, finding, replay, self.shipped, self.context.case, self.build)
+        if len(inquiry.culprits) < _MOST_REPRODUCERS:
+            inquiry.reproducers += 1
+            stem = re.sub("[^A-Za-z0-9]+", "-", operator.name).strip("-")[:60]
+            place = folder_of(self._evidence.plan).reproducers / f"{inquiry.reproducers}-{stem}"
+            write_reproducer(place, finding, replay, self._shipped, self._context.case, self._evidence.build)
             if found := error_by_channel(replay.value(tensor), replay.evaluate(finding.piece)):
-                self.columns[tensor, sample] |= {"channel_axis": found[0], "channel_errors": found[1]}
+                inquiry.columns[tensor, sample] |= {"channel_axis": found[0], "channel_errors": found[1]}
         return Culprit(
             operator.name,
             operator.op_type,
@@ -162,107 +170,3 @@ class CaseDiagnosis:
             heirs=0,
             reproducer=place,
         )
-
-    def outputs_fail(self, dumps: TensorFolder, sample: int) -> bool:
-        gates, precision = self.context.config.gates, self.build.gate_precision
-        names = [name for name in self.doctor.network.outputs if (name, sample) in dumps.tensors]
-        with host_work():
-            return any(
-                judge_pair(operand(dumps, name, sample), operand(self.goldens, name, sample), name, gates, precision)[2]
-                for name in names
-            )
-
-    def follow_up(self, sample: int, dumps: TensorFolder) -> None:
-        """For a sample on which the outputs fail."""
-        if any(each == sample for _, each in dumps.tensors) and self.outputs_fail(dumps, sample):
-            return
-        goldens = None
-        if not self.doctor.has_goldens(sample):
-            with self.rerun.referring() as refer:
-                goldens = refer(Batch((sample,)))
-        with self.rerun.dumping(self.build) as dump_batch:
-
-            def dump(tensors: Collection[str] | None) -> TensorFolder:
-                return dump_batch(Batch((sample,), None if tensors is None else tuple(tensors)))
-
-            if not any(each == sample for _, each in dumps.tensors):
-                log.info("dumping sample %d, on which the outputs fail", sample)
-                if self.outputs_fail(dumps := dump(None), sample):
-                    self.examine([dumps], sample, fails=True, goldens=goldens)
-                    return
-            log.info("dumping hides the fault; narrowing it down")
-            inner = [name for name in dumps.names if name not in self.doctor.network.outputs]
-            watched = most_that_can_be_watched(inner, lambda tensors: self.outputs_fail(dump(tensors), sample))
-            self.is_hidden = True
-            if watched is None:
-                self.notes.append(f"{_HIDDEN} They also pass with none dumped, so it could not be narrowed down.")
-                return
-            hiders = [name for name in inner if name not in set(watched)]
-            self.notes.append(
-                f"{_HIDDEN} It shows unless {', '.join(map(repr, hiders[:5]))}{', ...' * (len(hiders) > 5)} is dumped."
-            )
-            self.examine([dump(watched)], sample, fails=True, goldens=goldens)
-            if not self.culprits:
-                self.notes.append(_AMPLIFIED)
-
-    def search(self) -> Remedy | None:
-        app, speed = self.context.config.app, self.result.speed
-        assert speed
-        if not (
-            isinstance(app, OnnxAppConfig) and isinstance(self.context.app, OnnxApp) and self.context.app.can_keep_float
-        ):
-            self.notes.append("No precision search was made: it needs a float model that goldrun itself lowers.")
-            return None
-        if plan_batches(self.context, self.inputs) and (self.context.config.gates.tensors or not self.ranked):
-            self.notes.append("No precision search was made: it needs a larger profile.dump_budget_mb.")
-            return None
-        known = {operator.name for operator in self.context.app.model.tensors.values()}
-        remedy = find_remedy(self.rerun, [name for name in self.ranked if name in known], speed)
-        if remedy is None:
-            self.notes.append("The precision search found no operators whose float32 makes the gates pass.")
-        return remedy
-
-    def write_columns(self) -> None:
-        rows, updated = self.folder.tensor_rows, self.folder.tensor_rows.with_suffix(".partial")
-        with host_work(), table_writer(updated, TENSORS) as add:
-            for row in read_rows(rows):
-                add({**row, **self.columns.get((row["tensor"], row["sample"]), {})})
-        updated.replace(rows)
-
-    def finish_batches(self, failing: int) -> None:
-        """A failure that the batches leave open needs one sample's dumps all at once."""
-        if self.culprits and not self.context.config.diagnose.search:
-            return
-        if any(batch.tensors for batch in plan_batches(self.context, self.inputs)):
-            self.notes.append("To follow the failure further, raise profile.dump_budget_mb to one sample's dumps.")
-        else:
-            self.ranked = []
-            self.follow_up(failing, TensorFolder(self.folder.dumps))
-
-    def conclude(self, remedy: Remedy | None) -> Diagnosis:
-        self.write_columns()
-        notes = (*self._unjudged.values(), *self.notes)
-        return Diagnosis(tuple(self.culprits.values()), self.is_hidden, remedy, notes, self.problem)
-
-
-def diagnose_case(
-    context: CaseContext, folder: CaseFolder, result: CaseResult, scratch: Path, begun: CaseDiagnosis | None = None
-) -> Diagnosis | None:
-    """None where there is nothing to replay. Dumps that were taken in batches have `begun` it."""
-    verdict, settings, remedy = result.verdict, context.config.diagnose, None
-    assert verdict
-    outputs, dumps = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps))
-    dumped, failing = sorted({sample for _, sample in dumps.tensors}), verdict.failing_samples
-    if not (dumped or verdict.inaccurate or settings.fail_on_culprit):
-        return None
-    if (case := begun or CaseDiagnosis.begin(context, folder, result, scratch)) is None:
-        return None
-    with case.guarded():
-        for sample in () if begun else dumped or failing[:1] or [0]:
-            case.examine([outputs, dumps], sample, fails=sample in failing or not failing)
-        if failing and dumped:
-            first = next((sample for sample in failing if sample in dumped), failing[0])
-            case.finish_batches(first) if begun else case.follow_up(first, dumps)
-        if settings.search and verdict.inaccurate:
-            remedy = case.search()
-    return case.conclude(remedy)

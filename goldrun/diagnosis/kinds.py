@@ -10,8 +10,9 @@ from goldrun.diagnosis import patterns
 from goldrun.diagnosis.arithmetic import BF16, CUT_BF16, CUT_TF32, FP16, LARGEST_HALF, TF32, Format, Rounding
 from goldrun.diagnosis.patterns import Explanation, size_of
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values
-from goldrun.models.onnx.graph import PRODUCTS, Piece
+from goldrun.models.network import PRODUCTS
 from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.graphs import Piece
 
 _LOWER: dict[Precision, tuple[Format, ...]] = {"fp32": (TF32, BF16, FP16, CUT_TF32, CUT_BF16), "fp16": (BF16, CUT_BF16)}
 #: In a larger piece, only the result is tried for a wrong scale or offset.
@@ -92,9 +93,9 @@ def _scales_and_offsets(replay: Replay, suspect: Suspect, *, thorough: bool) -> 
     exact, error = replay.evaluate(suspect.piece), size_of(actual - expected)
     for index in working if thorough and len(working) <= _MOST_NODES else [last]:
         node = network.nodes[index]
-        weights = node.input[1] if node.op_type in PRODUCTS and node.input[1] in network.fixed else None
-        has_bias = len(node.input) > 2 and thorough
-        for what in ("scale", "offset", *["weights"] * bool(weights and has_bias)):
+        weights = node.inputs[1] if node.op_type in PRODUCTS and node.inputs[1] in network.fixed else None
+        has_bias = len(node.inputs) > 2 and thorough
+        for what in ("scale", "offset", "weights") if weights and has_bias else ("scale", "offset"):
 
             def model(amount: float, index: int = index, what: str = what, weights: str | None = weights) -> Values:
                 tweak = _Tweak(index, what, amount, weights)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from goldrun.models.onnx.graph import Network, Piece
+from goldrun.models.network import Network
 from goldrun.schemas.dtypes import is_float
+from goldrun.schemas.graphs import Piece
 from goldrun.tensors.metrics import measure
 from goldrun.tensors.operand import Operand
 
@@ -31,8 +32,8 @@ class Observation:
 class Arithmetic:
     """Exact, as it stands. A subclass alters the floating-point values that a node takes or gives."""
 
-    #: The ONNX type to which the bodies of If and Loop are rounded.
-    inner_type: int | None = None
+    #: The type to which the bodies of If and Loop are rounded.
+    inner_type: str | None = None
 
     def operand(self, index: int, name: str, values: Values) -> Values:
         return values
@@ -68,8 +69,8 @@ class Replay:
         self._kept_bytes = 0
 
     def _read(self, name: str) -> Values:
-        if name in self.network.stored:
-            return self.network.weight(name)
+        if name in self.network.weights:
+            return self.network.graph.weight(name)
         if name in self.seen.inputs:
             return _widened(self.seen.inputs[name])
         values, golden = _widened(self.seen.dumps[name]), self.seen.goldens.get(name)
@@ -95,19 +96,21 @@ class Replay:
     def evaluate(self, piece: Piece, arithmetic: Arithmetic = EXACT) -> Values:
         """Holds only what a later node of the piece still needs."""
         network, live = self.network, dict[str, Any]()
-        last_use = {name: index for index in piece.nodes for name in network.reads[index]}
+        last_use = {name: index for index in piece.nodes for name in network.nodes[index].reads}
 
         def altered(hook: Callable[[int, str, Values], Values], index: int, name: str, values: Any) -> Any:
             is_real = isinstance(values, np.ndarray) and values.dtype.kind == "f" and values.size
             return (
-                np.asarray(hook(index, name, values), values.dtype) if is_real and name not in network.sizes else values
+                np.asarray(hook(index, name, values), values.dtype)
+                if is_real and name not in network.shape_tensors
+                else values
             )
 
         with np.errstate(all="ignore"):
             for index in piece.nodes:
-                taken = {name: live[name] if name in live else self.value(name) for name in network.reads[index]}
+                taken = {name: live[name] if name in live else self.value(name) for name in network.nodes[index].reads}
                 taken = {name: altered(arithmetic.operand, index, name, values) for name, values in taken.items()}
-                for name, values in network.run(index, taken, arithmetic.inner_type).items():
+                for name, values in network.graph.run(network.nodes[index], taken, arithmetic.inner_type).items():
                     if name == piece.tensor or (name in last_use and name not in piece.inputs):
                         live[name] = altered(arithmetic.result, index, name, values)
                 live = {

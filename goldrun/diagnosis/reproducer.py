@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import onnx
 import yaml
 
 from goldrun.diagnosis.replay import Replay, Values
 from goldrun.diagnosis.sample import Finding
-from goldrun.models.onnx.graph import Network
-from goldrun.schemas.config.apps import OnnxAppConfig
-from goldrun.schemas.config.ascend import AscendAppConfig
+from goldrun.models.network import Network
 from goldrun.schemas.config.cases import Case
+from goldrun.schemas.config.root import DEFAULT_DEVICE, DEFAULT_DEVICES
 from goldrun.schemas.records import Build
 from goldrun.schemas.tensors import StoredTensor
 from goldrun.tensors.manifest import TensorFolder
@@ -40,31 +38,22 @@ def write_reproducer(
 ) -> None:
     """`shipped` is the app's own model, whose piece may differ from the reference's."""
     tensor, expected = finding.piece.tensor, replay.evaluate(finding.piece)
-    app = case.config.app if shipped and tensor in shipped.producers else None
+    app = case.config.app.settings_for_a_piece(build.precision) if shipped and tensor in shipped.producers else None
     network = shipped if shipped and app else replay.network
     piece = network.piece(tensor, replay.cut) if app else finding.piece
     inputs = {name: replay.value(name) for name in piece.inputs}
     folder.mkdir(parents=True)
-    onnx.save(network.as_model(piece, inputs, expected), folder / "model.onnx")
+    model = network.graph.extract(piece, folder, inputs | {tensor: expected})
     files = _save(folder / "inputs", inputs)
     _save(folder / "expected", {tensor: expected})
     _save(folder / "actual", {tensor: replay.value(tensor)})
 
-    config: dict[str, Any] = {"name": f"{case.config.name}-reproducer", "app": {"kind": "onnx", "model": "model.onnx"}}
-    if isinstance(app, OnnxAppConfig):
-        config["app"] |= app.model_dump(
-            include={"runtime", "provider", "provider_options", "optimization"}, exclude_defaults=True
-        )
-        config["app"]["precision"] = build.precision
-    elif isinstance(app, AscendAppConfig):
-        # Its other flags, and its own application, belong to the whole model.
-        kept = {"kind", "soc_version", "precision_mode", "fusion", "fusion_switches", "set_env", "device_set_env"}
-        config["app"] |= app.model_dump(mode="json", include=kept, exclude_defaults=True)
+    config: dict[str, Any] = {"name": f"{case.config.name}-reproducer"}
+    config["app"] = {"kind": "onnx", "model": model.name, **(app or {})}
     if app:
         device = case.config.devices[case.device]
-        if (settings := device.model_dump(mode="json", exclude_defaults=True, exclude={"cwd", "recover"})) != {
-            "kind": "local"
-        }:
+        settings = device.model_dump(mode="json", exclude_defaults=True, exclude={"cwd", "recover"})
+        if settings != DEFAULT_DEVICES[DEFAULT_DEVICE]:
             config["devices"] = {case.device: settings}
     config["inputs"] = {name: {"file": file} for name, file in files.items()}
     config["golden"] = {"kind": "directory", "path": "expected" if app else "actual"}

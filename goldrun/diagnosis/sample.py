@@ -10,7 +10,8 @@ from goldrun.diagnosis.arithmetic import BF16, FP16, LARGEST_HALF
 from goldrun.diagnosis.kinds import Suspect, explain
 from goldrun.diagnosis.patterns import Explanation
 from goldrun.diagnosis.replay import Values, distance
-from goldrun.models.onnx.graph import FOLDED, PRODUCTS, Piece, ReplayError
+from goldrun.models.network import FOLDED, PRODUCTS
+from goldrun.schemas.graphs import Piece, ReplayError
 from goldrun.schemas.records import Operator
 from goldrun.tensors.metrics import measure
 
@@ -104,7 +105,7 @@ class SampleDiagnosis:
     def _judge(self, piece: Piece) -> Finding:
         if piece.tensor not in self._network.readers and piece.tensor not in self._network.outputs:
             return Finding(piece)  # It affects nothing, and may be unspecified, as Dropout's mask is.
-        if any(map(self._network.is_random, piece.nodes)):
+        if any(self._network.nodes[index].is_random for index in piece.nodes):
             return Finding(piece, diagnosis="random", evidence="it draws random numbers, so no two runs agree")
         try:
             error, suspect = self._examine(piece)
@@ -172,7 +173,7 @@ class SampleDiagnosis:
         heavy = [index for index in working if network.nodes[index].op_type in PRODUCTS]
         node = found.node if found.node is not None else heavy[-1] if heavy else working[-1]
         while found.kind != "overflow" and network.nodes[node].op_type in FOLDED:
-            if (producer := network.producers.get(network.nodes[node].input[0])) not in working:
+            if (producer := network.producers.get(network.nodes[node].inputs[0])) not in working:
                 break
             node = producer
         return replace(

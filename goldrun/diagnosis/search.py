@@ -1,22 +1,13 @@
 """Looks for a few operators to keep in float32, so that a float16 or int8 case passes."""
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from goldrun.diagnosis.arithmetic import LARGEST_HALF
 from goldrun.diagnosis.replay import Replay
-from goldrun.diagnosis.rerun import Rerun
 from goldrun.diagnosis.sample import Finding
-from goldrun.models.onnx.graph import PRODUCTS
-from goldrun.schemas.config.apps import OnnxAppConfig
-from goldrun.schemas.config.root import Config
-from goldrun.schemas.diagnoses import Remedy
-from goldrun.schemas.records import Speed
-from goldrun.system.progress import log
-
-_OTHER_GATES = ("coverage", *Speed.__annotations__)
+from goldrun.models.network import PRODUCTS
 
 
 def rank_operators(replay: Replay, findings: Mapping[str, Finding], *, is_int8: bool) -> list[str]:
@@ -34,7 +25,7 @@ def rank_operators(replay: Replay, findings: Mapping[str, Finding], *, is_int8: 
         working = network.working(finding.piece)
         products = [index for index in working if network.nodes[index].op_type in PRODUCTS]
         for index in products if is_int8 else working:
-            overflows = any(map(is_too_large, (*network.reads[index], *network.nodes[index].output)))
+            overflows = any(map(is_too_large, (*network.nodes[index].reads, *network.nodes[index].outputs)))
             scores[index] = max(
                 scores.get(index, (False, False, 0.0)), (overflows, finding.culprit, finding.local_error or 0)
             )
@@ -64,39 +55,3 @@ def smallest_set(ranked: Sequence[str], passes: Callable[[list[str]], bool], mos
             break
         size //= 2
     return kept
-
-
-def _variant(config: Config, kept: Sequence[str], *, timed: bool) -> Config:
-    assert isinstance(config.app, OnnxAppConfig)
-    profile = {"dump_samples": config.profile.dump_samples * bool(config.gates.tensors)} | (
-        {} if timed else {"warmup": 0, "runs": 1}
-    )
-    return config.model_copy(
-        update={
-            "app": config.app.model_copy(update={"keep_float": [*config.app.keep_float, *kept]}),
-            "profile": config.profile.model_copy(update=profile),
-            "gates": config.gates.model_copy(update=dict.fromkeys(_OTHER_GATES)),
-        }
-    )
-
-
-def find_remedy(rerun: Rerun, ranked: Sequence[str], before: Speed) -> Remedy | None:
-    """Every try is a real build and run, judged by the accuracy gates on all samples."""
-    config = rerun.context.config
-
-    def passes(kept: list[str]) -> bool:
-        log.info("trying %d operator%s in float32", len(kept), "s" * (len(kept) != 1))
-        verdict, _ = rerun.judge(_variant(config, kept, timed=False))
-        return not (verdict.failures or verdict.unchecked)
-
-    kept = smallest_set(ranked, passes, config.diagnose.search_runs) if ranked else None
-    if kept is None:
-        return None
-    verdict, speed = rerun.judge(final := _variant(config, kept, timed=True))
-    assert isinstance(final.app, OnnxAppConfig)
-    if verdict.failures or verdict.unchecked:
-        return None
-    lines = f"app:\n  keep_float: {json.dumps(final.app.keep_float, ensure_ascii=False)}"
-    return Remedy(
-        tuple(final.app.keep_float), lines, verdict.output_distance, before.latency_p50_ms, speed.latency_p50_ms
-    )

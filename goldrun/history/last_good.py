@@ -8,23 +8,25 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from goldrun.models.onnx.facts import MODEL_FILE, copy_model, load_model
-from goldrun.schemas.config.apps import OnnxAppConfig
+from goldrun.models.copies import copy_model
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.fields import Export
+from goldrun.schemas.config.plugins import MODELS, class_of
 from goldrun.schemas.errors import ConfigError, GoldrunError, explain
 from goldrun.schemas.records import ModelFacts
 from goldrun.store.layout import Store
 from goldrun.system.locks import locked
 
 _KEY = ("app", "model")
+#: Events name a model by its file alone, so only this kind is validated on them.
+_KIND, MODEL_FILE = "onnx", "model.onnx"
 _DIGEST = "[0-9a-f]" * 64
 
 
 def single_model(cases: Sequence[Case]) -> str | Export:
-    apps = [case.config.app for case in cases]
-    models = [app.model for app in apps if isinstance(app, OnnxAppConfig)]
-    if len(models) < len(apps) or any(model != models[0] for model in models):
+    choices = [case.config.app.chosen_model() for case in cases]
+    models = [choice.source for choice in choices if choice and choice.kind == _KIND]
+    if len(models) < len(choices) or any(model != models[0] for model in models):
         raise ConfigError(
             f"{cases[0].config.name} cannot be validated on an event: its cases must share one ONNX model."
         )
@@ -52,14 +54,15 @@ class LastGoodModels:
         return locked(self.folder / "validation.lock", "an earlier validation")
 
     def facts_of(self, source: str | Export) -> ModelFacts:
-        return load_model(source, _KEY, self.store.cache)
+        facts: ModelFacts = class_of(MODELS, _KIND)(source, _KEY, self.store.cache).describe()
+        return facts
 
     def keep(self, model: ModelFacts) -> Path:
         """Returns the model's copy, which lasts until another model is settled on."""
         if (good := self.good) and good.parent.name == model.digest and good.exists():
             return good
         (self.folder / f"{model.digest}.json").write_text(json.dumps([MODEL_FILE, *model.external_files]))
-        return copy_model(model, self.folder / model.digest)
+        return copy_model(model, self.folder / model.digest / MODEL_FILE)
 
     @property
     def good(self) -> Path | None:

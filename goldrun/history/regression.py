@@ -8,8 +8,9 @@ import numpy as np
 
 from goldrun.history.changes import noise_of
 from goldrun.history.series import DISTANCE, LATENCY, figures_of
-from goldrun.schemas.baselines import Standing
+from goldrun.schemas.baselines import HistoryCheck
 from goldrun.schemas.config.unattended import HistoryConfig
+from goldrun.schemas.outcomes import Outcome
 from goldrun.store.runs import Row
 
 #: Times the noise. The reruns make up for so few.
@@ -74,7 +75,7 @@ def judge(
     reruns: int,
     rerun: Callable[[], Mapping[str, float]],
     describe: Callable[[str], str],
-) -> Standing:
+) -> HistoryCheck:
     """`describe` says what else is known of a figure that has regressed."""
     suspects = [name for name in limits if name in figures and limits[name].is_passed_by(figures[name])]
     confirmed, seen = suspects, [figures]
@@ -87,10 +88,15 @@ def judge(
         change = f" ({figures[name] / base - 1:+.0%})" if name == LATENCY else ""
         return f"{name} is {figures[name]:.4g} against a baseline of {base:.4g}{change}, and on rerunning {again}"
 
-    advice = ["if that is as it should be, `goldrun accept` this run"] * bool(confirmed)
-    return Standing(
+    def outcome(name: str) -> Outcome:
+        sentences = [f"regression: {account(name)}{describe(name)}"] if name in confirmed else []
+        if confirmed[-1:] == [name]:
+            sentences.append("if that is as it should be, `goldrun accept` this run")
+        return Outcome.of(f"history.{name}", sentences)
+
+    return HistoryCheck(
         "regressed" if confirmed else "unconfirmed" if suspects else "steady",
         limits[LATENCY].baseline if LATENCY in limits else None,
-        (*(f"regression: {account(name)}{describe(name)}" for name in confirmed), *advice),
         tuple(f"No regression was confirmed: {account(name)}." for name in suspects if name not in confirmed),
+        outcomes=tuple(outcome(name) for name in limits if name in figures),
     )

@@ -14,7 +14,7 @@ LATENCY, DISTANCE = "latency_p50_ms", "output_distance"
 _BUILT_IN = (LATENCY, DISTANCE, "top1", "top5")
 _COLUMNS = (
     *("run_id", "case_id", "name", "device", "label", "status", "waived", "started_at", "history"),
-    *("baseline_model_hash", "inputs_hash", "metrics", *_BUILT_IN),
+    *("baseline_model_hash", "experiment", "inputs_hash", "metrics", *_BUILT_IN),
 )
 #: The smallest steps that are reported, as shares. Any other figure is a task metric.
 _SMALLEST = {LATENCY: 0.02, DISTANCE: 0.5}
@@ -46,9 +46,9 @@ class Series:
 
 
 def read_series(store: Store, ids: Iterable[str]) -> dict[tuple[str, str], Series]:
-    """By the config's name and the case's id. Validations try models that may never ship, and are left out."""
+    """By the config's name and the case's id. Validations and experiments may never ship, and are left out."""
     found: dict[tuple[str, str], Series] = {}
     for row in read_rows(store, ids, "cases", _COLUMNS):
-        if not row["baseline_model_hash"]:
+        if not (row["baseline_model_hash"] or row["experiment"]):
             found.setdefault((row["name"], row["case_id"]), Series([])).rows.append(row)
     return found

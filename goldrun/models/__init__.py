@@ -1,1 +1,1 @@
-"""Estimates of the operations and bytes in a model, and in the operators that a runtime makes of it."""
+"""What the user wrote, which supplies the goldens and the graph."""

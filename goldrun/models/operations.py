@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
+from goldrun.schemas.graphs import UnknownWork
+
 Shape = Sequence[int]
 
 #: These leave the values where they are.
@@ -57,10 +59,6 @@ _VARIANTS: dict[str, tuple[str, tuple[int, ...]]] = {
     "NhwcMaxPool": ("MaxPool", (0,)),
 }
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "FusedMatMul", "Einsum", *GATES}
-
-
-class UnknownWork(Exception):
-    """It says why the operations cannot be told."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,16 @@
-"""What a precision change did to a model: where each original tensor now lives, and what to tell the user."""
+"""What an export did to a model: where each of the source's tensors now lives, and what to tell the user."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from goldrun.schemas.records import Build, RawDumps
 from goldrun.schemas.tensors import Quantisation
 
 RECIPE_FILE = "recipe.json"
-#: Beside a model that is to be converted: the tensors whose operators stay in float32.
-KEPT_FILE = "kept.json"
+_FUSED = "the build fused it away"
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,47 @@ class Recipe:
     #: By the original tensor's name. One that is absent was fused away.
     points: dict[str, DumpPoint] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: ONNX Runtime session settings that the built model needs.
-    session_config: dict[str, str] = field(default_factory=dict)
+    #: The export's outputs in their order, taps included.
+    outputs: list[str] = field(default_factory=list)
+
+    def points_for(self, tensors: Iterable[str]) -> dict[str, DumpPoint]:
+        """Returns the points of those tensors that the export still has, and of the source's outputs."""
+        return {name: self.points[name] for name in (*tensors, *self.outputs) if name in self.points}
+
+    def as_source(self, dumps: RawDumps, tensors: Sequence[str] = ()) -> RawDumps:
+        """Renames the export's tensors to the source's outputs and `tensors` that they stand for."""
+        originals: dict[str, list[tuple[str, DumpPoint]]] = {}
+        for name, point in self.points_for(tensors).items():
+            originals.setdefault(point.tensor, []).append((name, point))
+        renamed = tuple(
+            replace(raw, name=name, quantisation=point.quantisation, rounded_to=point.rounded_to)
+            for raw in dumps.tensors
+            for name, point in originals.get(raw.name, ())
+        )
+        skipped = {name: why for tensor, why in dumps.skipped.items() for name, _ in originals.get(tensor, ())}
+        return RawDumps(renamed, skipped | {name: _FUSED for name in tensors if name not in self.points})
 
     def write(self, folder: Path) -> None:
-        (folder / RECIPE_FILE).write_bytes(TypeAdapter(Recipe).dump_json(self))
+        (folder / RECIPE_FILE).write_bytes(_STORED.dump_json(self))
 
-    @staticmethod
-    def read(folder: Path) -> "Recipe":
-        return TypeAdapter(Recipe).validate_json((folder / RECIPE_FILE).read_bytes())
+
+_STORED = TypeAdapter(Recipe)
+
+
+def recipe_of(build: Build) -> Recipe:
+    assert build.recipe
+    return _STORED.validate_json(build.recipe.read_bytes())
+
+
+def with_absorbed_activations(dumps: RawDumps, activations: Mapping[str, str]) -> RawDumps:
+    """A quantiser drops a Relu by giving its input the Relu's range. That tensor then holds the Relu's result."""
+    present = {raw.name for raw in dumps.tensors}
+    moved = {
+        raw.name: activations[raw.name]
+        for raw in dumps.tensors
+        if raw.quantisation and raw.name in activations and activations[raw.name] not in present
+        if set(raw.quantisation.zero_point) == {0 if raw.dtype == "uint8" else -128}
+    }
+    skipped = {name: why for name, why in dumps.skipped.items() if name not in moved.values()}
+    tensors = tuple(replace(raw, name=moved.get(raw.name, raw.name)) for raw in dumps.tensors)
+    return RawDumps(tensors, skipped | dict.fromkeys(moved, _FUSED))

@@ -97,7 +97,7 @@ def _arrays(root: Path, files: dict[str, Path], dtype: str | None) -> Arrays:
 def _from_manifest(root: Path) -> Arrays:
     """A run's own artifacts or goldens."""
     files = {}
-    for (name, sample), stored in TensorFolder.read(root).tensors.items():
+    for (name, sample, *_), stored in TensorFolder.read(root).tensors.items():
         raw = RawTensor(name, sample, root / stored.file, quantisation=stored.quantisation, rounded_to=stored.dtype)
         files[f"{sample}/{name}", "output", None] = raw
     return Arrays(dict(files.items()))

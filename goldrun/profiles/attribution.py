@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import prod
 
 from goldrun.models.operations import LOOKUPS, MOVES, VIEWS, is_product
-from goldrun.models.workload import Node, Workload
+from goldrun.models.workload import CountedNode, Workload
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 
 #: What runtimes append to the kernel before it.
@@ -80,7 +80,7 @@ class _Owners:
             if node.op_type in _EPILOGUES and before:
                 self._give(index, max(before))
 
-    def _can_hold(self, kernel: int, node: Node) -> bool:
+    def _can_hold(self, kernel: int, node: CountedNode) -> bool:
         if not is_product(node.op_type):
             return self.kernels[kernel].origin is not None
         has_one = any(is_product(self.nodes[index].op_type) for index in self.held[kernel])

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldrun.profiles.tree import reals
 from goldrun.runtimes.intervals import lanes
+from goldrun.runtimes.recording import reals
 
 _BATCH = 1 << 15
 

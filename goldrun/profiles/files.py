@@ -1,7 +1,9 @@
 """A profile's files: reads any that another tool recorded, and writes goldrun's."""
 
+import functools
 import json
 import math
+import pkgutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,11 +16,9 @@ import pyarrow.parquet as pq
 
 from goldrun.profiles.chrome_trace import write_trace
 from goldrun.profiles.op_profile import read_op_profile, write_op_profile
-from goldrun.profiles.tree import Recording, build_tree, recording_of
-from goldrun.runtimes.ascend.profile.folders import find_export
-from goldrun.runtimes.ascend.profile.tasks import read_tasks
-from goldrun.runtimes.ascend.profile.timeline import is_ascend_timeline, read_timeline
-from goldrun.runtimes.onnxruntime.profile import read_recording
+from goldrun.profiles.tree import build_tree
+from goldrun.runtimes.recording import Recording
+from goldrun.schemas.config.plugins import PROFILE_READERS
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.profiles import PS_PER_S, Peaks
 from goldrun.schemas.tables import OPS
@@ -46,20 +46,24 @@ def _document(path: Path) -> Any:
         raise InputError(f"It is not valid JSON: {error}. Was it cut short?") from error
 
 
-def _read_json(paths: list[Path], warmup: int) -> Recording:
-    first = _document(paths[0])
-    if isinstance(first, dict) and "traceEvents" not in first:
-        if not any(key.startswith(("byCategory", "by_category", "byProgram", "by_program")) for key in first):
+def _read(path: Path, warmup: int) -> Recording:
+    document = functools.cache(_document)
+
+    def events_in(file: Path) -> Any:
+        return document(file)["traceEvents"] if isinstance(document(file), dict) else document(file)
+
+    is_json = path.is_file() and path.suffix.lower() == ".json"
+    if is_json and isinstance(whole := document(path), dict) and "traceEvents" not in whole:
+        if not any(key.startswith(("byCategory", "by_category", "byProgram", "by_program")) for key in whole):
             raise InputError("It is JSON, but neither an op_profile nor a trace.")
         if warmup:
             raise InputError("An op_profile is already added up, so warm-up cannot be left out.")
-        return read_op_profile(first)
+        return read_op_profile(whole)
     try:
-        events = first["traceEvents"] if isinstance(first, dict) else first
-        if is_ascend_timeline(events):
-            return read_timeline(events, warmup)
-        if any(event.get("name") == "model_run" for event in events):
-            return recording_of(read_recording(events, warmup))
+        for name in PROFILE_READERS:
+            recording: Recording | None = pkgutil.resolve_name(name)(path, warmup, events_in)
+            if recording:
+                return recording
     except InputError:
         raise
     except (LookupError, TypeError, AttributeError, ValueError) as error:
@@ -74,16 +78,14 @@ def read_profile(path: Path, warmup: int = 0) -> Recording:
             raise InputError("There is no such file or folder.")
         if path.suffix.lower() in (".pb", ".db", ".xlsx", ".xls", ".gz", ".zip"):
             raise InputError("Only CSV and JSON can be imported. Export it as one of those with its own tool.")
-        paths, notes = find_export(path) if path.is_dir() else ([path], [])
-        is_json = paths[0].suffix.lower() == ".json"
-        recording = _read_json(paths, warmup) if is_json else read_tasks(paths, warmup)
+        recording = _read(path, warmup)
         if not len(recording.leaves):
             raise InputError("It holds no operators.")
         if not (pc.sum(recording.leaves["raw_time"]).as_py() or 0) + (recording.idle_ps or 0) < math.inf:
             raise InputError("Its times are not finite. Record it again.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    return replace(recording, notes=(*notes, *recording.notes))
+    return recording
 
 
 def write_exports(recording: Recording, folder: Path) -> pa.Table:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
-from goldrun.profiles.tree import LEAVES, Recording
+from goldrun.runtimes.recording import LEAVES, Recording
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.profiles import PS_PER_S, Peaks
 

@@ -1,36 +1,21 @@
 """A device's peaks, from the config or from a short calibration on the device."""
 
-import io
 import json
-import zipfile
 from pathlib import Path
 from typing import Any
 
 from goldrun.devices.site import DeviceSite
+from goldrun.runner import calibrate
+from goldrun.runner.host import runner_command, runner_files
 from goldrun.runtimes import calibration_models
 from goldrun.runtimes.context import CaseContext
-from goldrun.runtimes.engines import RUNNER, OnnxApp
-from goldrun.schemas.config.apps import OnnxAppConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import DeviceError, TransientError
+from goldrun.schemas.interfaces import CalibratingRuntime
 from goldrun.schemas.profiles import Peaks
 from goldrun.schemas.records import Build
 from goldrun.system.hashing import file_digest
 from goldrun.system.progress import log
-
-_START = "import sys; sys.path[0] = 'runner.zip'; from runner.calibrate import main; main()"
-
-
-def accelerator_of(context: CaseContext) -> str | None:
-    """What the app computes on, if that is not the CPU."""
-    app = context.config.app
-    if isinstance(app, OnnxAppConfig):
-        is_cpu = app.provider.lower().removesuffix("executionprovider") in ("cpu", "xnnpack", "dnnl", "acl")
-        return None if is_cpu else app.provider
-    if app.kind == "ascend":
-        return "an NPU"
-    on_gpu = any(each.location == "gpu" for each in context.config.inputs.values())
-    return "a GPU" if on_gpu or getattr(app, "target", None) == "cuda" else None
 
 
 def arithmetic_of(build: Build) -> Precision:
@@ -38,36 +23,28 @@ def arithmetic_of(build: Build) -> Precision:
     return "fp32" if build.emulated else build.effective_precision
 
 
-def _zipped_runner() -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for path in RUNNER.glob("*.py"):
-            archive.writestr(f"{RUNNER.name}/{path.name}", path.read_bytes())
-    return buffer.getvalue()
-
-
 def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict[str, str]) -> dict[str, float]:
-    app, device, precision = context.app, context.config.devices[context.case.device], arithmetic_of(build)
-    on_cpu = accelerator_of(context) is None and not (device.launcher and not isinstance(app, OnnxApp))
-    request: dict[str, Any] = {"threads": site.threads, "bandwidth": on_cpu, "numpy": on_cpu and precision == "fp32"}
-    if isinstance(app, OnnxApp):
-        request["engine"] = app.engine_settings(site, build) | {"precision": precision, "optimization": "all"}
-    elif not on_cpu:
+    runtime, device, precision = context.app.runtime, context.config.devices[context.case.device], arithmetic_of(build)
+    on_cpu = runtime.capabilities.accelerator is None and not (device.launcher and runtime.capabilities.uses_launcher)
+    own = runtime.calibration(site, build, precision) if isinstance(runtime, CalibratingRuntime) else None
+    if not (own or on_cpu):
         return {}
+    request: dict[str, Any] = {"threads": site.threads, "bandwidth": on_cpu, "numpy": on_cpu and precision == "fp32"}
+    request |= {"engine": own and own.settings}
 
     def make(folder: Path) -> None:
         log.info("calibrating the device's peaks")
-        # OpenVINO lowers a float precision by itself.
-        lowers = request.get("engine", {}).get("runtime") == "openvino" and precision != "int8"
-        models = calibration_models.calibration_models("fp32" if lowers else precision) if "engine" in request else []
+        models = calibration_models.calibration_models(own.precision) if own else []
         asked = request | {"models": [{"file": m.file, "shape": m.shape, "flops": m.flops} for m in models]}
-        files = {model.file: model.content for model in models}
-        files |= {"runner.zip": _zipped_runner(), "request.json": json.dumps(asked).encode()}
-        results = site.execute("calibration", lambda _: [site.python, "-Bc", _START], files=files, timed=True)
+        files = {model.file: model.content for model in models} | runner_files(asked, own.modules if own else ())
+        results = site.execute(
+            "calibration", lambda _: runner_command(site.python, "calibrate"), files=files, timed=True
+        )
         if not (results / "peaks.json").exists():
             raise DeviceError(f"{site.python!r} left no result.")
         (folder / "peaks.json").write_bytes((results / "peaks.json").read_bytes())
 
-    method = [file_digest(path) for path in (RUNNER / "calibrate.py", Path(calibration_models.__file__))]
+    method = [file_digest(Path(module.__file__ or "")) for module in (calibrate, calibration_models)]
     steady = {name: fact for name, fact in facts.items() if name != "optimization"}
     key = (site.device.identity, steady, device.affinity, device.env, device.setup, request, method)
     peaks: dict[str, float] = json.loads(
@@ -97,6 +74,6 @@ def find_peaks(context: CaseContext, site: DeviceSite, build: Build, facts: dict
     return Peaks(
         found.get("flops_per_s"),
         found.get("bytes_per_s"),
-        " and ".join(["config"] * bool(given) + ["calibrated"] * bool(measured)) or None,
+        " and ".join(source for source, rates in (("config", given), ("calibrated", measured)) if rates) or None,
         f"A peak is unknown: give {missing} in devices.{name}.peaks. {why}" if missing else None,
     )

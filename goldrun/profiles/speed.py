@@ -15,7 +15,7 @@ def summarise(timing: Timing) -> Speed:
 
 def on_device(timing: Timing, conditions: Conditions, *, emulated: bool) -> Timing:
     """With what the device adds to the app's own account."""
-    notes = ["The device is an emulator, so its timings predict nothing."] * emulated
+    notes = ["The device is an emulator, so its timings predict nothing."] if emulated else []
     if conditions.throttled:
         heat = f" at {conditions.temperature_after_c:g} °C" if conditions.temperature_after_c is not None else ""
         notes.append(f"The device throttled{heat}, so it may be faster than this. Set its cool_down_c or cool_down_s.")

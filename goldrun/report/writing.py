@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from goldrun.profiles.tree import operator_rows
 from goldrun.report.provenance import provenance
 from goldrun.report.render import render
 from goldrun.schemas.config.cases import Case
@@ -15,7 +16,7 @@ from goldrun.schemas.tables import TABLES
 from goldrun.store.layout import Store
 from goldrun.store.parquet import Row, read_rows, table_writer
 from goldrun.store.results import CaseFolder
-from goldrun.store.rows import case_row, counter_row, operator_rows, timing_rows
+from goldrun.store.rows import case_row, counter_row, timing_rows
 from goldrun.system.progress import log
 
 

@@ -1,6 +1,6 @@
-"""Runs an ONNX model on a device.
+"""Runs a model on a device: one loop, around the engine that each runtime brings.
 
-This package travels alone. It needs Python 3.8, NumPy and the runtime, and nothing else of goldrun's.
+This package travels alone, but for `host`. It needs Python 3.8, NumPy and the runtime, and nothing else of goldrun's.
 """
 
 import os

@@ -34,7 +34,7 @@ def runtime_rate(settings: dict[str, Any], model: dict[str, Any]) -> float:
     for batch in (1, 4, 16, 64, 256):
         shape = [batch * model["shape"][0], *model["shape"][1:]]
         request = dict(settings, model=model["file"], mode="timing", optimization="all", fixed_shapes={"x": shape})
-        engine = importlib.import_module(f".on_{request['runtime']}", __package__).Engine(request)
+        engine = importlib.import_module(settings["engine"]).Engine(request)
         engine.load([])
         seconds = fastest_s(partial(engine.infer, engine.feed({"x": np.ones(shape, np.float32)})))
         best = max(best, batch * model["flops"] / seconds)

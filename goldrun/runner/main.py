@@ -47,7 +47,7 @@ class Execution:
             self.inputs.setdefault(tensor["sample"], {})[tensor["name"]] = folder / tensor["file"]
             shapes.setdefault(tensor["name"], set()).add(tuple(tensor["shape"]))
         request["fixed_shapes"] = {name: list(seen.pop()) for name, seen in shapes.items() if len(seen) == 1}
-        self.engine = importlib.import_module(f".on_{request['runtime']}", __package__).Engine(request)
+        self.engine = importlib.import_module(request["engine"]).Engine(request)
         self.result: dict[str, Any] = {"tensors": [], "skipped": {}}
         self.splits = 0
 

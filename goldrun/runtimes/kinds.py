@@ -1,30 +1,20 @@
-"""Finds the app that a config names."""
+"""Opens the runtime that a config names."""
 
 from collections.abc import Callable
 
-from goldrun.runtimes.ascend.runtime import AscendApp
-from goldrun.runtimes.engines import OnnxApp
-from goldrun.runtimes.matlab.runtime import MatlabApp
-from goldrun.runtimes.native.runtime import NativeApp
-from goldrun.schemas.config.apps import OnnxAppConfig
-from goldrun.schemas.config.plugins import APPS, installed
+from goldrun.runtimes.base import AppAdapter
+from goldrun.schemas.config.plugins import APPS, BUILT_IN, RUNTIMES, class_of, installed
 from goldrun.schemas.config.root import Config
-from goldrun.schemas.interfaces import App
+from goldrun.schemas.interfaces import Model, Runtime
 from goldrun.schemas.records import ModelFacts
 from goldrun.store.cache import Cache
 
-Reference = Callable[[], ModelFacts | None]
 
-_BUILT_IN: dict[str, Callable[[Config, Cache, Reference], App]] = {
-    "native": NativeApp,
-    "matlab": MatlabApp,
-    "ascend": AscendApp,
-}
-
-
-def open_app(config: Config, cache: Cache, reference: Reference) -> App:
-    """`reference` gives the model that the goldens come from, if they come from one."""
-    if isinstance(config.app, OnnxAppConfig):
-        return OnnxApp(config.app, cache)
-    app: App = (_BUILT_IN.get(config.app.kind) or installed(APPS)[config.app.kind].load())(config, cache, reference)
-    return app
+def open_runtime(config: Config, cache: Cache, model: Model | None, reference: Model | None) -> Runtime:
+    """The runtime's tensors are named after those of the app's own `model`, or else of the `reference`."""
+    kind = config.app.runtime_kind()
+    if model is None and kind in installed(APPS) and kind not in BUILT_IN[RUNTIMES]:
+        facts: Callable[[], ModelFacts | None] = reference.describe if reference else lambda: None
+        return AppAdapter(class_of(APPS, kind)(config, cache, facts), config)
+    runtime: Runtime = class_of(RUNTIMES, kind)(config, cache, model or reference)
+    return runtime

@@ -24,7 +24,7 @@ def named_inputs(inputs: InputSet, cache: Cache, form: str = "both") -> Path:
         stored, stems = TensorFolder.read(inputs.folder), dict[str, str]()
         for sample in range(inputs.samples):
             (folder / str(sample)).mkdir()
-        for (name, sample), tensor in stored.tensors.items():
+        for (name, sample, *_), tensor in stored.tensors.items():
             stem, array = name.replace("/", "_"), stored.open(name, sample)
             if stems.setdefault(stem, name) != name:
                 raise ConfigError(f"The inputs {stems[stem]!r} and {name!r} would share the file {stem}.npy.")
@@ -40,7 +40,7 @@ def named_inputs(inputs: InputSet, cache: Cache, form: str = "both") -> Path:
 def sizes_of(config: Config, inputs: InputSet) -> dict[str, int]:
     """`dims`, and the named sizes that input files settle for all samples."""
     seen: dict[str, set[int]] = {}
-    for (name, _), tensor in TensorFolder.read(inputs.folder).tensors.items():
+    for (name, *_), tensor in TensorFolder.read(inputs.folder).tensors.items():
         declared = config.inputs[name].shape if name in config.inputs else None
         for dim, size in zip(declared or (), tensor.shape, strict=False):
             if isinstance(dim, str):

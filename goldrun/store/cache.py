@@ -6,18 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from goldrun.schemas.records import Entry
 from goldrun.system.hashing import digest_of, path_digest
 from goldrun.system.locks import locked
 from goldrun.system.outputs import LOCK_SIGNATURE, is_foreign
-
-
-@dataclass(frozen=True)
-class Entry:
-    folder: Path
-    #: Of what the folder holds.
-    digest: str
-    #: It was there already.
-    cached: bool
 
 
 @dataclass(frozen=True)
@@ -46,6 +38,11 @@ class Cache:
             )
         except OSError:
             return True
+
+    def discard(self, folder: Path) -> None:
+        with locked(folder.with_suffix(".lock"), "a cache entry"):
+            folder.with_suffix(".sha256").unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
     def get(self, kind: str, key: object, make: Callable[[Path], None]) -> Entry:
         """The folder for `key`. If it is absent or has been altered, `make` fills an empty one."""

@@ -1,6 +1,7 @@
 """What a run keeps among its artifacts: the planned cases, and a folder and durable result for each."""
 
 import json
+import shutil
 import traceback
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -10,8 +11,10 @@ from pydantic import TypeAdapter
 
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import GoldrunError
+from goldrun.schemas.plans import CasePlan, Saved
 from goldrun.schemas.records import CaseResult, RunResult
 from goldrun.store.layout import Store
+from goldrun.system.outputs import replacing
 
 #: Holds why the report did not reach the config's `publish`.
 UNSENT = "unpublished.txt"
@@ -50,6 +53,16 @@ class CaseFolder:
     def tensor_rows(self) -> Path:
         return self.path / "tensors.parquet"
 
+    @property
+    def result_file(self) -> Path:
+        return self.path / "result.json"
+
+    def clear(self) -> None:
+        """Removes what an interrupted try left, and nothing that somebody has put beside that."""
+        for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers):
+            shutil.rmtree(folder, ignore_errors=True)
+        self.tensor_rows.unlink(missing_ok=True)
+
     def write_traceback(self, error: Exception) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)
         (self.logs / "error.log").write_text("".join(traceback.format_exception(error)), "utf-8")
@@ -59,13 +72,26 @@ class CaseFolder:
     def write_result(self, result: CaseResult) -> None:
         """The result appears whole, and marks the case as finished."""
         self.path.mkdir(parents=True, exist_ok=True)
-        partial = self.path / "result.partial"
-        partial.write_text(json.dumps(asdict(result), default=str))
-        partial.replace(self.path / "result.json")
+        with replacing(self.result_file) as partial:
+            partial.write_text(json.dumps(asdict(result), default=str))
 
     def read_result(self) -> CaseResult | None:
-        path = self.path / "result.json"
+        path = self.result_file
         return _RESULT.validate_python(json.loads(path.read_bytes())) if path.exists() else None
+
+
+def saved_plan(store: Store, run_id: str, case_id: str) -> Saved[CasePlan]:
+    """The resolve stage leaves it there, for whichever host runs the case."""
+    return Saved(store.work(run_id) / f"{case_id}.plan")
+
+
+def scratch_of(plan: CasePlan) -> Path:
+    """Returns the case's scratch folder, which lasts as long as its flow."""
+    return Store(plan.store).work(plan.run_id) / plan.case.id
+
+
+def folder_of(plan: CasePlan) -> CaseFolder:
+    return CaseFolder.of(Store(plan.store), plan.run_id, plan.case.id)
 
 
 def write_plan(store: Store, run_id: str, cases: Sequence[Case]) -> None:

@@ -7,9 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from goldrun.checks.tensors import TensorResult
-from goldrun.profiles.tree import build_tree, recording_of
-from goldrun.schemas.profiles import Count, OperatorProfile
+from goldrun.schemas.profiles import Count
 from goldrun.schemas.records import CaseResult, Timing, Verdict
 from goldrun.store.parquet import Row
 
@@ -47,6 +45,8 @@ def case_row(case: CaseResult) -> Row:
         "waived": case.is_waived,
         "waiver": case.waiver and to_json(case.waiver).decode(),
         "reason": case.reason,
+        "failed_checks": case.failed_checks,
+        "experiment": case.experiment,
         "notes": case.notes,
         "started_at": case.started_at,
         "duration_s": case.duration_s,
@@ -92,31 +92,15 @@ def case_row(case: CaseResult) -> Row:
         row |= {"speed_change": found.speed.change, "speed_ratio": found.speed.ratio}
         row |= {"speed_ratio_low": found.speed.low, "speed_ratio_high": found.speed.high}
         row |= {"baseline_latency_ms": found.baseline_latency_ms}
-        row["validation"] = to_json(found, inf_nan_mode="null").decode()
+        shown = {name: value for name, value in vars(found).items() if name != "outcomes"}
+        row["validation"] = to_json(shown | {"failures": found.failures}, inf_nan_mode="null").decode()
     row["baseline_model_hash"] = case.baseline_digest
     return row
-
-
-def tensor_row(result: TensorResult) -> Row:
-    return {
-        **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status", "reason")},
-        "is_output": result.is_output,
-        "gated": result.gated,
-        "kullback_leibler_divergence": result.divergence,
-        **({"op": result.operator.name, "op_type": result.operator.op_type} if result.operator else {}),
-        **({"dtype": result.stored.dtype, "shape": result.stored.shape} if result.stored else {}),
-        **(vars(result.metrics) if result.metrics else {}),
-    }
 
 
 def timing_rows(timing: Timing) -> Iterator[Row]:
     for iteration, latency_ms in enumerate((*timing.warmup_ms, *timing.latency_ms)):
         yield {"iteration": iteration, "latency_ms": latency_ms, "warmup": iteration < len(timing.warmup_ms)}
-
-
-def operator_rows(profile: OperatorProfile) -> list[Row]:
-    rows: list[Row] = build_tree(recording_of(profile)).to_pylist()
-    return rows
 
 
 def counter_row(count: Count) -> Row:

@@ -3,13 +3,14 @@
 import functools
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote
 
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, Export
-from goldrun.schemas.errors import BuildError, ConfigError, suggest
+from goldrun.schemas.errors import BuildError, ConfigError, InputError, suggest
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import path_digest
 from goldrun.system.process import run_process
@@ -50,15 +51,19 @@ def _download(address: str, key: Key) -> Path:
         raise BuildError(f"{address} could not be fetched: {error}") from error
 
 
-def command_dependencies(argv: Sequence[str], cwd: Path, declared: Sequence[Path], key: Key) -> dict[str, str]:
-    """The digests of the files that a command reads, as far as goldrun can tell."""
+def command_files(argv: Sequence[str], cwd: Path, declared: Sequence[Path], key: Key) -> dict[str, Path]:
+    """Finds the files that a command reads, as far as goldrun can tell."""
     paths = {f"depends_on {n}": require_path(path, (*key, "depends_on")) for n, path in enumerate(declared)}
     # Also the words of a line that is given to a shell.
     for argument in (*argv, *(word.strip("\"'") for line in argv for word in re.split(r"[\s;&|<>()]+", line))):
         path = cwd / argument.rpartition("=")[2]
         if len(argument.encode()) < 255 and path.is_file():
             paths[argument] = path
-    return {name: path_digest(path) for name, path in paths.items()}
+    return paths
+
+
+def command_dependencies(argv: Sequence[str], cwd: Path, declared: Sequence[Path], key: Key) -> dict[str, str]:
+    return {name: path_digest(path) for name, path in command_files(argv, cwd, declared, key).items()}
 
 
 def _export(export: Export, key: Key, cache: Cache, name: str) -> Path:
@@ -92,3 +97,15 @@ def fetch(source: str | Export, key: Key, cache: Cache, *, export_name: str) -> 
     if source.startswith(HUB_PREFIX):
         return _download(source, key)
     return require_path(Path(source), key)
+
+
+@contextmanager
+def fetched(source: str | Export, key: Key, cache: Cache, *, export_name: str) -> Iterator[Path]:
+    """Yields the source to be read. If that fails, an export's product leaves the cache, to be made again."""
+    path = fetch(source, key, cache, export_name=export_name)
+    try:
+        yield path
+    except InputError:
+        if isinstance(source, Export):
+            cache.discard(path.parent)
+        raise

@@ -19,7 +19,9 @@ from goldrun.system.progress import log
 from goldrun.system.stopping import current_stop
 
 _DAY_S = 86_400
-_LONGEST_NAME = 200
+_LINE_BYTES = 200
+#: A lock file has lines for the names of so many holders that share it.
+_SHARERS = 251
 _thread = threading.local()
 
 #: What this thread is doing, for those who wait for it.
@@ -60,11 +62,29 @@ def _open(path: Path) -> int:
     return descriptor
 
 
+def _is_alive(holder: str) -> bool:
+    try:
+        os.kill(int(holder.split()[1]), 0)
+    except PermissionError:
+        return True
+    except (ProcessLookupError, ValueError, IndexError):
+        return False
+    return True
+
+
+def _holders(descriptor: int) -> str:
+    """The first line names an exclusive holder. The later ones name sharers, some of which may have been killed."""
+    content = os.pread(descriptor, _LINE_BYTES * (1 + _SHARERS), 0)
+    lines = (content[start : start + _LINE_BYTES] for start in range(0, len(content) or 1, _LINE_BYTES))
+    exclusive, *sharers = (line.strip(b"\0 ").decode(errors="replace") for line in lines)
+    return " and ".join(dict.fromkeys(filter(_is_alive, sharers))) or exclusive or "another run"
+
+
 @contextmanager
 def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_S) -> Iterator[None]:
     """Holds the lock file. `what` says what a waiter is waiting for."""
-    descriptor = _open(path)
-    try:
+    with ExitStack() as stack:
+        stack.callback(os.close, descriptor := _open(path))
         started, announced = time.monotonic(), False
         while True:
             try:
@@ -73,17 +93,17 @@ def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_
             except BlockingIOError:
                 waited_s = time.monotonic() - started
             current_stop.get().check()
-            holder = os.pread(descriptor, _LONGEST_NAME, 0).decode(errors="replace").strip() or "another run"
             if waited_s >= wait_s:
-                raise waited_too_long(wait_s, what, holder)
+                raise waited_too_long(wait_s, what, _holders(descriptor))
             if waited_s > 1 and not announced:
-                log.info("waiting for %s, which %s has", what, holder)
+                log.info("waiting for %s, which %s has", what, _holders(descriptor))
                 announced = True
-            time.sleep(0.05)
-        os.pwrite(descriptor, holder_name().encode()[:_LONGEST_NAME].ljust(_LONGEST_NAME), 0)
+            time.sleep(min(0.001 + waited_s / 2, 0.05))
+        offset = _LINE_BYTES * (1 + threading.get_native_id() % _SHARERS) if shared else 0
+        os.pwrite(descriptor, holder_name().encode()[:_LINE_BYTES].ljust(_LINE_BYTES), offset)
+        if shared:
+            stack.callback(os.pwrite, descriptor, bytes(_LINE_BYTES), offset)
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ class Stop:
     def set(self) -> None:
         with self._lock:
             self._is_set = True
+            self._told.add(threading.get_ident())
             for cancel in self._cancellers.values():
                 cancel()
 
@@ -39,4 +40,20 @@ class Stop:
         self.check()
 
 
-current_stop: ContextVar[Stop] = ContextVar("stop", default=Stop())  # noqa: B039  (that one is never set)
+_NEVER_SET = Stop()
+current_stop: ContextVar[Stop] = ContextVar("stop", default=_NEVER_SET)
+
+
+@contextmanager
+def passing_on_interruptions() -> Iterator[None]:
+    """An interruption of this thread also stops the threads that were started inside it with its context."""
+    stop = Stop() if current_stop.get() is _NEVER_SET else current_stop.get()
+    token = current_stop.set(stop)
+    try:
+        yield
+    except BaseException as error:
+        if not isinstance(error, Exception):
+            stop.set()
+        raise
+    finally:
+        current_stop.reset(token)

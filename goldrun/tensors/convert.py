@@ -15,7 +15,7 @@ def _store(raw: RawTensor, converted: TensorFolder) -> StoredTensor:
     array, _ = open_logical(raw)
     if raw.reshaped_to is not None:
         array = reshaped(array, raw.reshaped_to)
-    file = converted.place(raw.name, raw.sample)
+    file = converted.place(raw.name, raw.sample, raw.step, raw.part)
     target = converted.folder / file
     is_whole_file = raw.shape is None and raw.reshaped_to is None
     if is_whole_file and isinstance(array, ArrayFile) and array.dtype.isbuiltin == 1 and not array.fortran_order:
@@ -26,7 +26,7 @@ def _store(raw: RawTensor, converted: TensorFolder) -> StoredTensor:
     else:
         save_npy(target, array)
     dtype = raw.rounded_to or array.dtype.name
-    return StoredTensor(raw.name, raw.sample, file, dtype, array.shape, raw.quantisation)
+    return StoredTensor(raw.name, raw.sample, file, dtype, array.shape, raw.quantisation, raw.step, raw.part)
 
 
 def convert_dumps(dumps: RawDumps, folder: Path) -> TensorFolder:

@@ -1,11 +1,9 @@
-"""Reads a folder that a user or an app filled: .npy, .npz, declared .bin and Ascend dump files."""
+"""Reads a folder that a user or an app filled: .npy, .npz, declared .bin and vendors' dump files."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from goldrun.runtimes.ascend.dumps.dump import read_dump
-from goldrun.runtimes.ascend.dumps.folders import by_operator, leaf_folders, list_dumps
 from goldrun.schemas.config.formats import TensorFormat
 from goldrun.schemas.dtypes import numpy_dtype
 from goldrun.schemas.errors import InputError, LayoutError
@@ -13,6 +11,7 @@ from goldrun.schemas.sizes import size_of
 from goldrun.schemas.tensors import Packing, Quantisation, RawTensor, Shape, TensorSpec
 from goldrun.store.cache import Cache
 from goldrun.system.walking import files_below
+from goldrun.tensors.dump_formats import dumped_samples
 from goldrun.tensors.elements import open_stored, stored_bytes
 from goldrun.tensors.layouts import BLOCKED, ND, default_block, long_axes, stored_shape, with_shape
 from goldrun.tensors.names import TensorNames, matches
@@ -81,17 +80,11 @@ class FolderReader:
                 yield relative.with_suffix("").as_posix(), path, path
 
     def _dumped(self, folder: Path) -> Iterator[RawTensor]:
-        leaves = leaf_folders(folder)
-        if len(leaves) > 1:
-            raise InputError(f"{leaves[0]} and {leaves[1]} both hold dumps for one sample. Keep one.")
-        for latest, *_ in by_operator(list_dumps(leaves[0]) if leaves else []).values():
-            dump = read_dump(latest.path)
-            for tensor in dump.tensors:
-                if tensor.side == "output":
-                    name = self.names.of_output(
-                        *tensor.origin or (dump.op_name or latest.name, tensor.index), dump.path
-                    )
-                    yield self._as_declared(replace(tensor.raw, name=name))
+        found = dumped_samples(folder)
+        if len(found) > 1:
+            raise InputError(f"{found[0][0]} and {found[1][0]} both hold dumps for one sample. Keep one.")
+        for home, dump_format in found:
+            yield from map(self._as_declared, dump_format.read(home, self.names.of_output))
 
     def _as_declared(self, dumped: RawTensor) -> RawTensor:
         """A declaration may add to a dump's header, but not contradict it."""

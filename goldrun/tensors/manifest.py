@@ -1,4 +1,7 @@
-"""A folder of tensors: `<sample>/<file>.npy`, and a manifest that holds their true names."""
+"""A folder of tensors: `<sample>/<file>.npy`, and a manifest that holds their true names.
+
+A later step has a folder in its sample's, and a part has one around its samples.
+"""
 
 import hashlib
 import json
@@ -9,8 +12,9 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from goldrun.schemas.errors import InputError
-from goldrun.schemas.tensors import StoredTensor
+from goldrun.schemas.tensors import StoredTensor, TensorKey
 from goldrun.tensors.npy import Array, open_npy
+from goldrun.tensors.operand import Operand
 
 MANIFEST = "manifest.json"
 MANIFEST_VERSION = 1
@@ -21,8 +25,7 @@ _TENSORS = TypeAdapter(list[StoredTensor])
 @dataclass
 class TensorFolder:
     folder: Path
-    #: By name and sample.
-    tensors: dict[tuple[str, int], StoredTensor] = field(default_factory=dict)
+    tensors: dict[TensorKey, StoredTensor] = field(default_factory=dict)
     #: Why each of these tensors is absent.
     skipped: dict[str, str] = field(default_factory=dict)
     _stems: dict[str, str] = field(default_factory=dict)
@@ -30,17 +33,21 @@ class TensorFolder:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.tensors))
+        return list(dict.fromkeys(key.name for key in self.tensors))
+
+    @property
+    def samples(self) -> list[int]:
+        return sorted({tensor.sample for tensor in self.tensors.values()})
 
     def add(self, tensor: StoredTensor) -> None:
-        self.tensors[tensor.name, tensor.sample] = tensor
+        self.tensors[tensor.key] = tensor
 
-    def open(self, name: str, sample: int) -> Array:
-        tensor = self.tensors[name, sample]
+    def open(self, name: str, sample: int, step: int = 0, part: str = "") -> Array:
+        tensor = self.tensors[TensorKey(name, sample, step, part)]
         return open_npy(self.folder / tensor.file, tensor.dtype)
 
-    def place(self, name: str, sample: int) -> str:
-        """A file for the tensor, in a folder that exists. A name that is safe as a file name is kept."""
+    def _stem(self, name: str) -> str:
+        """A name that is safe as a file name is kept."""
         if name not in self._stems:
             stem = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip("._-")[-100:]
             # Some file systems ignore letter case.
@@ -48,8 +55,13 @@ class TensorFolder:
                 stem += "~" + hashlib.sha256(name.encode()).hexdigest()[:12]
             self._stems[name] = stem
             self._taken.add(stem.lower())
-        (self.folder / str(sample)).mkdir(parents=True, exist_ok=True)
-        return f"{sample}/{self._stems[name]}.npy"
+        return self._stems[name]
+
+    def place(self, name: str, sample: int, step: int = 0, part: str = "") -> str:
+        """Returns a file for the tensor, in a folder that exists."""
+        home = Path(f"part-{self._stem(part)}" if part else "", str(sample), f"step-{step}" if step else "")
+        (self.folder / home).mkdir(parents=True, exist_ok=True)
+        return f"{home.as_posix()}/{self._stem(name)}.npy"
 
     def write(self) -> None:
         tensors = _TENSORS.dump_python(list(self.tensors.values()), mode="json", exclude_defaults=True)
@@ -64,10 +76,15 @@ class TensorFolder:
             if manifest["format_version"] > MANIFEST_VERSION:
                 raise InputError(f"{folder / MANIFEST}: written by a newer goldrun. Upgrade this one.")
             tensors = _TENSORS.validate_python(manifest["tensors"])
-            return cls(folder, {(t.name, t.sample): t for t in tensors}, manifest["skipped"])
+            return cls(folder, {t.key: t for t in tensors}, manifest["skipped"])
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{folder / MANIFEST}: not a goldrun manifest. Restore or remove it.") from error
 
     @classmethod
     def read_or_empty(cls, folder: Path) -> "TensorFolder":
         return cls.read(folder) if folder.exists() else cls(folder)
+
+
+def operand(folder: TensorFolder, name: str, sample: int, step: int = 0, part: str = "") -> Operand:
+    stored = folder.tensors[TensorKey(name, sample, step, part)]
+    return Operand(folder.open(*stored.key), stored.quantisation, stored.dtype)

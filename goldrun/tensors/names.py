@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from goldrun.runtimes.ascend.dumps.folders import file_form, parse_stem
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.records import Operator
+from goldrun.tensors.dump_formats import dump_formats
 
 
 @functools.cache
@@ -39,7 +39,7 @@ class TensorNames:
             for stem in dict.fromkeys(stem.lstrip("/") for stem in file_stems(name)):
                 self._by_stem[stem].append(name)
         for name, operator in tensors.items():
-            for key in {operator.name, file_form(operator.name)} if operator else ():
+            for key in {operator.name, *(each.spelling(operator.name) for each in dump_formats())} if operator else ():
                 self._by_operator[key].append(name)
 
     def of_file(self, stem: str, path: Path) -> str:
@@ -53,10 +53,8 @@ class TensorNames:
             return self._known[claimants[0]]
         if unquote(stem) != stem:
             return self.of_file(unquote(stem), path)
-        parsed = parse_stem(stem)
-        if parsed.index is None or parsed.side != "output":
-            return stem
-        return self.of_output(parsed.name, parsed.index, path)
+        output = next(filter(None, (each.output_named(stem) for each in dump_formats())), None)
+        return self.of_output(*output, path) if output else stem
 
     def of_output(self, operator: str, index: int, path: Path) -> str:
         outputs = self._by_operator.get(operator, [])

@@ -1,7 +1,8 @@
 """The `app` section: what is built and run."""
 
 import re
-from typing import Annotated, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -21,8 +22,10 @@ from goldrun.schemas.config.fields import (
     one_of,
 )
 from goldrun.schemas.config.formats import TensorFormat
+from goldrun.schemas.config.plugins import MODEL_RUNTIMES, RUNTIMES, installed
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.errors import suggest
 
-Runtime = Literal["onnxruntime", "openvino"]
 Optimization = Literal["all", "extended", "basic", "none"]
 Target = Literal["c", "cuda"]
 
@@ -32,26 +35,60 @@ _CUDA_FLAG = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class ModelChoice:
+    """The model that an app's runtime is given, and the precision that it is lowered to."""
+
+    kind: str
+    source: Source
+    precision: Precision | None = None
+    keep_float: tuple[str, ...] = ()
+
+
+def _runtime(name: str) -> str:
+    known, typed = [*MODEL_RUNTIMES, *installed(RUNTIMES)], name.strip().lower()
+    if (found := {"ort": "onnxruntime", "ov": "openvino"}.get(typed, typed)) not in known:
+        raise mistake(f"{name!r} is not a valid choice. {suggest(name, known)}")
+    return found
+
+
 class AppConfig(Section):
-    """What every kind of app has."""
+    """What every kind of app has. Other code asks its methods, and never tests its kind."""
 
     kind: str
     build_timeout_s: Seconds = 3600
     """Time limit for the build."""
 
+    def runtime_kind(self) -> str:
+        return self.kind
 
-class OnnxAppConfig(AppConfig):
-    """An ONNX model on a runtime."""
+    def chosen_model(self) -> ModelChoice | None:
+        return None
 
-    kind: Literal["onnx"]
+    def required_outputs(self) -> list[str]:
+        """Returns the outputs that the config lists, which then replace those of the model."""
+        return []
+
+    def refusal_of_gpu_inputs(self) -> str | None:
+        """Says why no input can be on the GPU, if that is so."""
+        return None
+
+    def settings_for_a_piece(self, precision: Precision) -> dict[str, Any] | None:
+        """Returns the section that runs a small ONNX model as this app runs its own, if it can."""
+        return None
+
+
+class ModelAppConfig(AppConfig):
+    """A model on any runtime."""
+
     model: Source
     """The model: a path, `hf://owner/repo/path` or `{export: COMMAND}`."""
     precision: PrecisionField | None = None
     """`fp32`, `fp16`, `bf16` or `int8`. The default is the model's own."""
     keep_float: Annotated[list[str], ONE_OR_MORE] = []
     """Operators, by name or pattern, that stay in float32 at a lower precision."""
-    runtime: Annotated[Runtime, one_of(Runtime, {"ort": "onnxruntime", "ov": "openvino"})] = "onnxruntime"
-    """`onnxruntime` or `openvino`."""
+    runtime: Annotated[str, AfterValidator(_runtime), Field(examples=list(MODEL_RUNTIMES))] = "onnxruntime"
+    """`onnxruntime`, `openvino`, or one that a plugin adds."""
     provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"
     """The execution provider, such as `cuda` or `CUDAExecutionProvider`; for OpenVINO, the device, such as `GPU`."""
     provider_options: dict[str, str | bool] = {}
@@ -59,17 +96,24 @@ class OnnxAppConfig(AppConfig):
     optimization: Annotated[Optimization, one_of(Optimization, {"false": "none", "off": "none"})] = "all"
     """ONNX Runtime's graph optimisation: `all`, `extended`, `basic` or `none`."""
 
-    @property
-    def on_cpu(self) -> bool:
-        return self.provider.lower().removesuffix("executionprovider") == "cpu"
+    def runtime_kind(self) -> str:
+        return self.runtime
 
-    @model_validator(mode="after")
-    def _suits_the_runtime(self) -> Self:
-        if self.runtime == "openvino" and self.optimization != "all":
-            raise mistake("OpenVINO always optimises. Leave this out.", "optimization")
-        if self.runtime == "openvino" and self.keep_float and self.precision in ("fp16", "bf16"):
-            raise mistake("OpenVINO chooses by itself what stays in float32.", "keep_float")
-        return self
+    def chosen_model(self) -> ModelChoice:
+        return ModelChoice(self.kind, self.model, self.precision, tuple(self.keep_float))
+
+    def refusal_of_gpu_inputs(self) -> str:
+        return f"an {self.kind} app takes its inputs from the host."
+
+    def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
+        kept = {"runtime", "provider", "provider_options", "optimization"}
+        return {"kind": "onnx", **self.model_dump(include=kept, exclude_defaults=True), "precision": precision}
+
+
+class OnnxAppConfig(ModelAppConfig):
+    """An ONNX model on a runtime."""
+
+    kind: Literal["onnx"]
 
 
 class CudaOptions(Section):
@@ -98,6 +142,13 @@ class ProgramAppConfig(AppConfig):
     """How to read the app's files that do not describe themselves, by tensor name or pattern."""
     names: dict[str, str] = {}
     """For each of the app's own names that differs, the tensor's name among the goldens."""
+
+    def required_outputs(self) -> list[str]:
+        return self.outputs
+
+    def refusal_of_gpu_inputs(self) -> str | None:
+        advice = "is on the GPU, but the target is c. Set app.target: cuda, or keep the input on the host."
+        return advice if self.target == "c" else None
 
     @model_validator(mode="after")
     def _has_no_stray_cuda_options(self) -> Self:

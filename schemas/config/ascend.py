@@ -2,11 +2,11 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from goldrun.schemas.config.apps import AppConfig
+from goldrun.schemas.config.apps import AppConfig, ModelChoice
 from goldrun.schemas.config.fields import (
     ONE_OR_MORE,
     Command,
@@ -20,6 +20,7 @@ from goldrun.schemas.config.fields import (
     mistake,
     one_of,
 )
+from goldrun.schemas.dtypes import Precision
 
 PrecisionMode = Literal[
     "force_fp16", "allow_fp32_to_fp16", "allow_mix_precision", "allow_mix_precision_fp16", "allow_mix_precision_bf16",
@@ -105,6 +106,17 @@ class AscendAppConfig(AppConfig):
     """Environment variables for its build."""
     depends_on: Annotated[list[LocalPath], ONE_OR_MORE] = []
     """Files and folders outside `sources` whose change makes a new build."""
+
+    def chosen_model(self) -> ModelChoice:
+        return ModelChoice("onnx", self.model)
+
+    def refusal_of_gpu_inputs(self) -> str:
+        return "an ascend app takes its inputs from the host."
+
+    def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
+        # Its other flags, and its own application, belong to the whole model.
+        kept = {"kind", "soc_version", "precision_mode", "fusion", "fusion_switches", "set_env", "device_set_env"}
+        return self.model_dump(mode="json", include=kept, exclude_defaults=True)
 
     @model_validator(mode="after")
     def _is_run_one_way(self) -> Self:

@@ -200,4 +200,4 @@ class CommandDeviceConfig(RemoteDeviceConfig):
 
 
 _BuiltIn = LocalDeviceConfig | SshDeviceConfig | CommandDeviceConfig | AdcDeviceConfig
-AnyDevice = Annotated[_BuiltIn, Field(discriminator="kind"), open_to(DEVICES, _BuiltIn), BY_KIND, AS_ITSELF]
+AnyDevice = Annotated[_BuiltIn, Field(discriminator="kind"), open_to([DEVICES], _BuiltIn), BY_KIND, AS_ITSELF]

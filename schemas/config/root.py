@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from goldrun.schemas.config.apps import MatlabAppConfig, NativeAppConfig, OnnxAppConfig, ProgramAppConfig
+from goldrun.schemas.config.apps import MatlabAppConfig, NativeAppConfig, OnnxAppConfig
 from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.config.devices import AnyDevice
 from goldrun.schemas.config.fields import (
@@ -23,7 +23,7 @@ from goldrun.schemas.config.fields import (
 )
 from goldrun.schemas.config.formats import TensorFormat
 from goldrun.schemas.config.gates import Gates
-from goldrun.schemas.config.plugins import APPS, AS_ITSELF, open_to
+from goldrun.schemas.config.plugins import APPS, AS_ITSELF, MODELS, open_to
 from goldrun.schemas.config.unattended import (
     Executor,
     ExecutorField,
@@ -40,6 +40,7 @@ from goldrun.schemas.errors import suggest
 
 MAX_SAMPLES = 1_000_000
 DEFAULT_DEVICE = "host"
+DEFAULT_DEVICES = {DEFAULT_DEVICE: {"kind": "local"}}
 #: These are the same for every case of a run.
 WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify", "heartbeat", "gc")
 
@@ -47,7 +48,7 @@ Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
 
 _BuiltInApp = OnnxAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
-AnyApp = Annotated[_BuiltInApp, Field(discriminator="kind"), open_to(APPS, _BuiltInApp), BY_KIND, AS_ITSELF]
+AnyApp = Annotated[_BuiltInApp, Field(discriminator="kind"), open_to([MODELS, APPS], _BuiltInApp), BY_KIND, AS_ITSELF]
 
 
 class InputConfig(Section):
@@ -212,6 +213,8 @@ class TaskConfig(Section):
     """Your own metrics, as a list of `module:function` or a mapping from a name to one."""
     folder: LocalPath = Field(default=".", validate_default=True)
     """Where those modules are looked for first. The default is the config's folder."""
+    timeout_s: Seconds | None = None
+    """Time limit for the process that computes them. The default is `profile.timeout_s`."""
 
     @model_validator(mode="after")
     def _names_functions(self) -> Self:
@@ -243,7 +246,7 @@ class Config(Section):
     seed: NonNegativeInt = 0
     """The seed of seeded inputs."""
     devices: Annotated[dict[str, AnyDevice], Field(min_length=1)] = Field(
-        default={DEFAULT_DEVICE: {"kind": "local"}}, validate_default=True
+        default=DEFAULT_DEVICES, validate_default=True
     )
     """Devices by name. The default is one `local` device named `host`."""
     golden: AnyGolden = ReferenceGolden(kind="reference")
@@ -291,14 +294,12 @@ class Config(Section):
             raise mistake(
                 f"a {app.kind} app has no model to take goldens from. Give a model, a path or a run.", "golden"
             )
-        if self.validation.baseline and not isinstance(app, OnnxAppConfig):
-            raise mistake(f"is a model, so it needs an onnx app, and this one is {app.kind}.", "validation", "baseline")
+        if self.validation.baseline and not app.chosen_model():
+            problem = f"is a model, so it needs an onnx app or another that has one, and this one is {app.kind}."
+            raise mistake(problem, "validation", "baseline")
         for name in (name for name, each in self.inputs.items() if each.location == "gpu"):
-            if isinstance(app, ProgramAppConfig) and app.target == "c":
-                advice = "is on the GPU, but the target is c. Set app.target: cuda, or keep the input on the host."
-                raise mistake(advice, "inputs", name, "location")
-            if isinstance(app, OnnxAppConfig | AscendAppConfig):
-                raise mistake(f"an {app.kind} app takes its inputs from the host.", "inputs", name, "location")
+            if refusal := app.refusal_of_gpu_inputs():
+                raise mistake(refusal, "inputs", name, "location")
         return self
 
     @model_validator(mode="after")

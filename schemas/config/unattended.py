@@ -21,6 +21,7 @@ from goldrun.schemas.config.fields import (
     one_of,
 )
 from goldrun.schemas.errors import suggest
+from goldrun.schemas.outcomes import CHECK_GROUPS
 
 Outcome = Literal["passed", "failed", "error"]
 ExecutorKind = Literal["threads", "dask", "workers"]
@@ -165,11 +166,20 @@ class Executor(Section):
         return self
 
 
+def _check_id(text: str) -> str:
+    group, dot, subject = text.strip().partition(".")
+    if group.lower() not in CHECK_GROUPS:
+        raise mistake(f"{text!r} is not a check's id, such as speed.latency_p50_ms. {suggest(group, CHECK_GROUPS)}")
+    return group.lower() + dot + subject
+
+
 class Waiver(Section):
     """A known failure, which does not fail the run."""
 
     case: dict[str, Any] = {}
     """`device` and swept keys, each with a value or a list of them. The default is every case."""
+    check: Annotated[list[Annotated[str, AfterValidator(_check_id)]], ONE_OR_MORE] = []
+    """The checks that it excuses, by id, pattern or group, such as `tensors.logits` or `speed`. The default is all."""
     reason: Annotated[str, Field(min_length=1)]
     """Why it is put up with."""
     until: Annotated[date, BeforeValidator(_day)]
@@ -181,6 +191,8 @@ class HistoryConfig(Section):
 
     gate: bool | None = None
     """A confirmed regression fails the case. The default is true for a config with a schedule."""
+    experiment: bool | None = None
+    """The run stays out of the history. The default is true where `--set` changes a config that has a schedule."""
     min_effect: Effect = 0.05
     """The smallest slowdown that matters."""
     metric_drop: Fraction = 0.01

@@ -1,12 +1,15 @@
 """The gates, on folders of tensors as the convert stage leaves them."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from goldrun.checks.decision import concluded
 from goldrun.checks.tensors import Pairing
+from goldrun.checks.user_metrics import read_metric_code
 from goldrun.checks.verdict import reach_verdict
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import Config
@@ -40,14 +43,15 @@ def judge(tmp_path):
         data = {"name": "n", "app": {"kind": "onnx", "model": "m"}, **keys}
         config = Config.model_validate(data, context={"folder": tmp_path})
         right = folder(goldens)
-        count = 1 + max(sample for _, sample in right.tensors)
+        count = 1 + max(right.samples)
         pairing = Pairing(
             folder(outputs), folder(dumps or {}), right, names, {}, count, dumped, config.gates, precision
         )
-        result = CaseResult.begin(Case("host", {}, config))
         labels = None if labels is None else np.array(labels)[:, None]
-        result.conclude(reach_verdict(config, pairing, folder({}), labels, SPEED, lambda _: None))
-        return result
+        verdict = reach_verdict(
+            config, pairing, folder({}), labels, SPEED, lambda _: None, read_metric_code(config.task)
+        )
+        return concluded(replace(CaseResult.begin(Case("host", {}, config)), verdict=verdict), (), ())
 
     return judge
 

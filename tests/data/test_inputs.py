@@ -30,7 +30,7 @@ def prepared(project, **keys):
     context = project.context(**keys)
     inputs = prepare_inputs(context.input_plan, context.config.seed, project.store.cache)
     folder = TensorFolder.read(inputs.folder)
-    return inputs, {key: load(folder.open(*key)) for key in folder.tensors}
+    return inputs, {key[:2]: load(folder.open(*key)) for key in folder.tensors}
 
 
 def test_seeded_ids_fill_their_tables_and_stay_inside(project):

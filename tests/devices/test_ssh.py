@@ -6,15 +6,35 @@ import threading
 from pathlib import Path
 
 import pytest
+from prefect import flow
 
 from goldrun import DeviceError, TransientError
+from goldrun.devices import kinds
 from goldrun.devices.archives import SUMS, unpack
+from goldrun.schemas.plans import Lease
 from goldrun.system.process import supervised
+from goldrun.tasks._stage import at_site, retrying, stage
 from tests.boards import at_home, free_port, new_key
 from tests.devices.test_contract import contents, shell
 from tests.project import is_running, wait_until
 
 MB = 1 << 20
+
+
+@pytest.fixture
+def as_task(served, monkeypatch):
+    """Does something at a site as a stage would: in a Prefect task that is tried again after a lost link."""
+
+    @stage("step", host_only=False)
+    def step(action, lease):
+        with at_site(lease) as site:
+            return action(site)
+
+    def run(site, action):
+        monkeypatch.setitem(kinds._leased, lease := Lease("test"), site)
+        return flow(name="steps")(lambda: retrying(step, lease)(action, lease))()
+
+    return run
 
 
 def test_only_what_the_device_lacks_is_uploaded_and_what_it_keeps_is_verified(sshd, link, site_on, project):
@@ -42,35 +62,40 @@ def test_only_what_the_device_lacks_is_uploaded_and_what_it_keeps_is_verified(ss
 
 
 @pytest.mark.parametrize("budget", [MB, 3 * MB], ids=["while pushing", "while pulling"])
-def test_a_link_cut_in_a_transfer_is_made_again(sshd, link, site_on, project, budget):
+def test_a_link_cut_in_a_transfer_is_made_again(as_task, sshd, link, site_on, project, budget):
     content = project.write("build/file", os.urandom(2 * MB)).read_bytes()
     project.write("inputs/x", "1")
     site, link.budget = site_on(sshd.device(link.port, workdir=str(project.folder / "work"))), budget
-    site.deploy(project.folder / "build", project.folder / "inputs")
-    assert contents(shell(site, 'cp "$1/file" .', str(site.build_folder))) == {"file": content}
+    as_task(site, lambda site: site.deploy(project.folder / "build", project.folder / "inputs"))
+    copied = as_task(site, lambda site: shell(site, 'cp "$1/file" .', str(site.build_folder)))
+    assert contents(copied) == {"file": content}
     assert (link.budget, site.board.notes) == (None, ["The link to the board was lost, and a step took 2 tries."])
 
 
-def test_a_link_cut_in_an_execution_ends_it_and_its_partial_files_are_never_seen(sshd, link, site_on, tmp_path):
+def test_a_link_cut_in_an_execution_ends_it_and_its_partial_files_are_never_seen(
+    as_task, sshd, link, site_on, tmp_path
+):
     first = tmp_path / "first"
     threading.Thread(target=lambda: wait_until(lambda: first.exists() and first.read_text()) and link.cut()).start()
     script = 'if [ -e "$1" ]; then echo 2 >whole; else echo 1 >partial; echo $$ >"$1"; sleep 300; fi'
-    assert contents(shell(site_on(sshd.device(link.port)), script, str(first))) == {"whole": b"2\n"}
+    assert contents(as_task(site_on(sshd.device(link.port)), lambda site: shell(site, script, str(first)))) == {
+        "whole": b"2\n"
+    }
     assert not is_running(first.read_text().strip())
 
 
-def test_a_device_that_stays_down_is_recovered_or_given_up(sshd, link, site_on, tmp_path):
+def test_a_device_that_stays_down_is_recovered_or_given_up(as_task, sshd, link, site_on, tmp_path):
     link.is_up = False
     with pytest.raises(DeviceError, match=r"Could not reach the board in 3 tries\. ssh to 127"):
-        shell(site_on(sshd.device(free_port(), retries=2)), "true")
+        as_task(site_on(sshd.device(free_port(), retries=2)), lambda site: shell(site, "true"))
     power = tmp_path / "power"
     threading.Thread(target=lambda: wait_until(power.exists) and setattr(link, "is_up", True)).start()
     site = site_on(sshd.device(link.port, retries=1, recover="touch power; sleep 0.5", cwd=str(tmp_path)))
-    assert contents(shell(site, "touch ran")) == {"ran": b""}
+    assert contents(as_task(site, lambda site: shell(site, "touch ran"))) == {"ran": b""}
 
 
 @pytest.mark.parametrize("fault", ["is not known", "has changed", "never asks for a password"])
-def test_keys_are_checked_whatever_the_users_config_says(sshd, site_on, project, fault):
+def test_keys_are_checked_whatever_the_users_config_says(as_task, sshd, site_on, project, fault):
     other = new_key(project.folder / "other")
     lax = project.write("config", "StrictHostKeyChecking no\nNoHostAuthenticationForLocalhost yes\nBatchMode no\n")
     hosts = project.write(
@@ -78,7 +103,7 @@ def test_keys_are_checked_whatever_the_users_config_says(sshd, site_on, project,
     )
     wrong = {"identity_file": str(other)} if "password" in fault else {"known_hosts": str(hosts)}
     with pytest.raises(DeviceError, match=fault) as caught:
-        shell(site_on(sshd.device(ssh_config=str(lax), backoff_s=60, **wrong)), "true")
+        as_task(site_on(sshd.device(ssh_config=str(lax), backoff_s=60, **wrong)), lambda site: shell(site, "true"))
     assert "tries" not in str(caught.value)
 
 

@@ -10,7 +10,8 @@ import pytest
 from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.replay import Observation, Replay
 from goldrun.diagnosis.sample import SampleDiagnosis
-from goldrun.models.onnx.graph import Network
+from goldrun.models.network import Network
+from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.schemas.tensors import Quantisation
 from goldrun.tensors.operand import Operand
 from tests.project import make_model
@@ -50,7 +51,9 @@ def diagnose(tmp_path):
         onnx.save(make_model(text, weights), tmp_path / "model.onnx", **saving)
         inputs = {name: Operand(values) for name, values in (inputs or {"x": X}).items()}
         dumps = {name: each if isinstance(each, Operand) else Operand(each) for name, each in dumps.items()}
-        replay = Replay(Network(tmp_path / "model.onnx"), Observation(inputs, dumps, {}, lambda name: None), budget)
+        replay = Replay(
+            Network(OnnxGraph(tmp_path / "model.onnx")), Observation(inputs, dumps, {}, lambda name: None), budget
+        )
         return SampleDiagnosis(Allowances(replay, precision, 8)).run()
 
     return run

@@ -147,14 +147,16 @@ def test_prefect_sees_a_subflow_for_each_case_with_its_stages_and_artifacts(serv
     subflows = query("flow_runs", flow_runs={"parent_flow_run_id": {"any_": [parent["id"]]}}, sort="START_TIME_ASC")
     assert [subflow["state_name"] for subflow in subflows] == ["Completed", "GateFailed"]
 
-    def finished_stages():
-        found = query("task_runs", flow_runs={"id": {"any_": [subflows[0]["id"]]}}, sort="EXPECTED_START_TIME_ASC")
-        return len(found) == 10 and [task["name"].rpartition("-")[0] for task in found]
+    (trial,) = query("flow_runs", flow_runs={"parent_flow_run_id": {"any_": [subflows[0]["id"]]}})
 
-    assert wait_until(finished_stages) == [
-        *("inputs", "build", "golden", "deploy", "profile-timing", "profile-operators", "profile-dumps"),
-        *("convert", "compare", "diagnose"),
-    ]
+    def finished_stages():
+        found = query("task_runs", flow_runs={"id": {"any_": [subflows[0]["id"], trial["id"]]}})
+        return len(found) == 11 and {task["name"].rpartition("-")[0] for task in found}
+
+    assert wait_until(finished_stages) == {
+        *("inputs", "build", "golden", "goldrun-trial", "deploy", "profile-timing", "profile-operators"),
+        *("profile-dumps", "convert", "compare", "diagnose"),
+    }
     artifacts = query("artifacts", artifacts={"flow_run_id": {"any_": [parent["id"]]}})
     assert {each["type"] for each in artifacts} == {"markdown", "table"}
 
@@ -174,5 +176,4 @@ def test_an_interruption_leaves_no_subflow_pending(served, server_url):
     (parent,) = flow_runs(name={"any_": [run_id]})
     states = {each["name"]: each["state_name"] for each in flow_runs(parent_flow_run_id={"any_": [parent["id"]]})}
     assert states.pop("host seed=1") == "Crashed"
-    # A busy database may have refused to record it ahead.
-    assert states in ({"host seed=2": "Cancelled"}, {})
+    assert states == {}

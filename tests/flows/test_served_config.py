@@ -202,6 +202,7 @@ def test_gc_keeps_what_any_config_of_the_store_keeps(project):
     folders = {age: project.store.artifacts(f"{now - age * DAY:%Y%m%dT%H%M%S}000-0000") for age in (1, 5, 9, 20, 40)}
     for folder in folders.values():
         folder.mkdir()
+        (folder / "plan.json").write_text("[]")
     serve("a", gc={"keep_days": 0, "keep_runs": 3})
     serve("b")
     assert ("b.yaml shares the store" in free_space(project.store), ages()) == (True, [1, 5, 9, 20, 40])

@@ -62,15 +62,16 @@ def test_devices_run_side_by_side_and_an_interrupted_sweep_resumes(served, tmp_p
 
 
 def test_a_result_for_another_model_is_not_resumed(served):
-    from goldrun.checks.resume import drop_outdated_results
+    from goldrun.checks.fixing import FileFixer
+    from goldrun.checks.resume import keeps_result
 
     run = served.run(profile=BRIEF)
-    cases, result = [each.case for each in served.check(profile=BRIEF)], run.artifacts / run.cases[0].case_id
+    (checked,), result = served.check(profile=BRIEF), run.artifacts / run.cases[0].case_id / "result.json"
     with served.store.working_on(run.run_id):
-        drop_outdated_results(served.store, run.run_id, cases)
+        keeps_result(FileFixer(served.store, run.run_id).plan(checked.case))
         assert result.exists()
         served.model("g (float[N, 8] x) => (float[N, 8] y) { y = Neg(x) }")
-        drop_outdated_results(served.store, run.run_id, cases)
+        keeps_result(FileFixer(served.store, run.run_id).plan(checked.case))
         assert not result.exists()
 
 
@@ -118,6 +119,35 @@ def test_the_server_locks_a_device_names_its_holder_and_frees_it_when_that_is_ki
     holder.stdout.close()
     with device_lease(identity, "it", 0), pytest.raises(DeviceError, match=f"process {os.getpid()} "):
         device_lease(identity, "it", 0).__enter__()
+
+
+BLOCK_HOLDER = """import time
+from prefect.concurrency.sync import concurrency
+with concurrency(%r, strict=True, lease_duration=60):
+    print(flush=True)
+    time.sleep(600)
+"""
+
+
+def test_what_prefects_concurrency_block_lacks_for_a_device(served):
+    """If this fails, Prefect's own block may have become enough, and `device_lease` could use it."""
+    from prefect.client.orchestration import get_client
+    from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate
+    from prefect.concurrency.sync import concurrency
+
+    with get_client(sync_client=True) as client:
+        client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name="block-held", limit=1))
+        client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name="block-off", limit=0, active=False))
+    command = [sys.executable, "-c", BLOCK_HOLDER % "block-held"]
+    with supervised(command, env=os.environ | served.env, stdout=subprocess.PIPE) as holder, holder.stdout:
+        assert holder.stdout.readline() == b"\n"
+    # Its holder is dead, yet it is still held, and nothing says by whom or under which lease.
+    with pytest.raises(TimeoutError) as caught, concurrency("block-held", strict=True, timeout_seconds=1):
+        pass
+    assert str(holder.pid) not in str(caught.value)
+    # A limit that somebody has deactivated lets everyone in, although the block is strict.
+    with concurrency("block-off", strict=True, timeout_seconds=5) as lease:
+        assert lease is None
 
 
 @contextmanager

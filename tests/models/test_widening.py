@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from goldrun.models.onnx import lowering as precision
-from goldrun.models.recipe import KEPT_FILE
+from goldrun.models.onnx.facts import KEPT_FILE
 from tests.project import make_model
 
 

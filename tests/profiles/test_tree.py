@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from goldrun.profiles.chrome_trace import write_trace
 from goldrun.profiles.files import read_profile, write_exports
 from goldrun.profiles.operators import doubts
-from goldrun.profiles.tree import LEAVES, Recording, build_tree, recording_of
+from goldrun.profiles.tree import build_tree
 from goldrun.runtimes.intervals import lanes, union_length
+from goldrun.runtimes.recording import LEAVES, Recording, recording_of
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime, Peaks
 from tests.project import XPROF
 

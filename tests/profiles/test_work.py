@@ -9,6 +9,7 @@ from rich.console import Console
 from benchmarks.processes import cost_of
 from benchmarks.scale import write_chain
 from goldrun.cli.profiles import print_profiles
+from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.models.workload import measure_workload
 from goldrun.profiles.attribution import with_work
 from goldrun.runtimes.openvino.profile import read_counters
@@ -46,13 +47,13 @@ def ones(*shape):
 def test_operations_by_hand(project, node, x, weights, flops):
     stored = {name: ones(*shape) for name, shape in zip("wb", weights, strict=False)}
     path = project.model(f"g (float[{', '.join('?' * len(x))}] x) => (y) {{ y = {node} }}", stored, opset=23)
-    (found,) = measure_workload(path, {"x": ones(*x)}).nodes
+    (found,) = measure_workload(OnnxGraph(path), {"x": ones(*x)}).nodes
     assert (found.flops, bool(found.note)) == (flops, flops is None)
 
 
 def test_shapes_that_depend_on_the_data_are_the_real_ones(project):
     text = "g (float[6] x) => (y) { k = Cast<to = 9>(x)\n kept = Compress(x, k)\n y = Exp(kept)\n unused = Exp(x) }"
-    assert measure_workload(project.model(text), {"x": np.float32([1, 0, 2, 0, 0, 0])}).flops == 2
+    assert measure_workload(OnnxGraph(project.model(text)), {"x": np.float32([1, 0, 2, 0, 0, 0])}).flops == 2
 
 
 BLOCK = """block (float[1, 16, 8, 8] x) => (float[1, 10] y) {
@@ -113,7 +114,7 @@ def test_unnamed_nodes_are_followed_and_calibration_is_cached(served):
 
 @pytest.fixture
 def block(project):
-    return measure_workload(project.model(BLOCK, WEIGHTS), {"x": ones(1, 16, 8, 8)})
+    return measure_workload(OnnxGraph(project.model(BLOCK, WEIGHTS)), {"x": ones(1, 16, 8, 8)})
 
 
 def test_a_provider_that_compiles_the_graph_gets_all_its_work(block):
@@ -141,7 +142,9 @@ def test_a_region_takes_the_work_of_the_operator_that_it_is_named_after(block):
 
 def test_each_direction_of_openvinos_recurrent_layer_has_its_half(project):
     text = 'g (float[7, 1, 2] x) => (y) { y = LSTM<hidden_size = 3, direction = "bidirectional">(x, w, r) }'
-    workload = measure_workload(project.model(text, {"w": ones(2, 12, 2), "r": ones(2, 12, 3)}), {"x": ones(7, 1, 2)})
+    workload = measure_workload(
+        OnnxGraph(project.model(text, {"w": ones(2, 12, 2), "r": ones(2, 12, 3)})), {"x": ones(7, 1, 2)}
+    )
     shapes = "f32[1,7,2], f32[1,1,3], f32[1,1,3], i32[1], f32[1,12,2], f32[1,12,3], f32[1,12] -> f32[1,7,3]"
     kernel = {"type": "RNNSeq", "names": [], "precision": "f32", "shapes": shapes, "bytes": 456}
     kernels = dict.fromkeys(("LSTMSequence_8", "LSTMSequence_9"), kernel)
@@ -161,7 +164,8 @@ def test_finding_shapes_does_not_hold_every_tensor(tmp_path):
     write_chain(tmp_path, 120, width)  # 960 MB of tensors.
     script = (
         "import goldrun, numpy, pathlib; from goldrun.models.workload import measure_workload\n"
-        f"work = measure_workload(pathlib.Path('model.onnx'), {{'t0': numpy.ones((1, {width}), 'f')}})\n"
+        "from goldrun.models.onnx.graph import OnnxGraph\n"
+        f"work = measure_workload(OnnxGraph(pathlib.Path('model.onnx')), {{'t0': numpy.ones((1, {width}), 'f')}})\n"
         f"assert work.sizes['t60'].shape == (1, {width})"
     )
     assert cost_of([sys.executable, "-c", script], tmp_path).peak_mb < 500

@@ -88,7 +88,7 @@ def test_a_runtime_without_preloading_still_starts(project, gpu, monkeypatch):
 def test_booleans_are_spelled_as_the_provider_takes_them(project, provider, option, words):
     for value, word in zip((False, True), words, strict=True):
         site = Deployed(project, provider=provider, provider_options={option: value})
-        assert site.app.engine_settings(site, site.build)["provider_options"] == {option: word}
+        assert site.app.runtime.engine_settings(site, site.build)["provider_options"] == {option: word}
 
 
 @pytest.mark.parametrize(("precision", "low", "high"), [("fp16", 1e-5, 3e-3), ("int8", 1e-3, 0.05)])

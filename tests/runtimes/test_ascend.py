@@ -11,7 +11,7 @@ import pytest
 
 import goldrun
 from goldrun.cli.doctor.examine import examine
-from goldrun.cli.doctor.rehearsal import Trial
+from goldrun.cli.doctor.rehearsal import Rehearsal, checkup_of
 from goldrun.data.prepare import prepare_inputs
 from goldrun.devices.kinds import open_site
 from goldrun.runtimes.ascend.doctor import Chip, examine_ascend, read_chips
@@ -116,7 +116,7 @@ def test_an_application_dumps_what_is_asked_and_its_own_settings_never_slow_the_
     timing, outputs = execute(project, tmp_path, local, "time")
     assert (len(timing.latency_ms), timing.whole_process, len(outputs.tensors)) == (3, False, 3)
     dumps = convert_dumps(execute(project, tmp_path, local, "dump", Batch((2,), ("a", "d"))), tmp_path / "dumps")
-    assert (sorted(dumps.tensors), list(dumps.skipped)) == ([("d", 2), ("logits", 2)], ["a"])
+    assert (sorted(key[:2] for key in dumps.tensors), list(dumps.skipped)) == ([("d", 2), ("logits", 2)], ["a"])
     assert is_close(load(dumps.open("d", 2)), expected("d", 2))
     assert len(list(tmp_path.glob("dump-*/results/npu-dumps/*/0/model/1/0/*"))) == 1
 
@@ -278,8 +278,8 @@ def test_doctor_converts_and_profiles_and_names_what_is_wrong(project, keys, too
 def test_doctor_notices_that_nothing_is_dumped_unless_the_config_takes_no_dumps(project, tmp_path, keys, program):
     def tried(dump_samples):
         profile = {"operator_runs": 0, "dump_samples": dump_samples}
-        case = project.context(**keys({"kind": "local"}, {"STAND_IN_MODE": "no-dumps"}, profile, **program)).case
-        (trial := Trial(case, project.store, tmp_path)).build()
+        context = project.context(**keys({"kind": "local"}, {"STAND_IN_MODE": "no-dumps"}, profile, **program))
+        (trial := Rehearsal(case := context.case, project.store, tmp_path, checkup_of(context).tiny)).build()
         with open_site(case, tmp_path, tmp_path / "logs") as site:
             return trial.run(site)
 
@@ -316,7 +316,7 @@ def test_doctor_reads_each_familys_table(project, tmp_path, keys, rows, soc_vers
     device = {"kind": "local", "npu": npu}
     case = project.context(**keys(device, {"STAND_IN_CHIPS": rows}, soc_version=soc_version)).case
     with open_site(case, tmp_path, tmp_path / "logs") as site:
-        _, chip = examine_ascend(site, case)
+        _, chip = examine_ascend(site, case.device, case.config.app, npu)
     assert (chip.status, detail in chip.detail) == (status, True), chip.detail
 
 

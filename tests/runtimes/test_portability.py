@@ -18,7 +18,7 @@ def test_bandwidth_is_calibrated_without_sched_getaffinity(project, monkeypatch)
 
 
 def test_an_app_that_times_itself_runs_quietly_where_the_shell_has_no_clock(project):
-    driver = (ROOT / "tasks/build/native/driver.sh").read_text().replace("/proc/", "no-proc/")
+    driver = (ROOT / "goldrun/runtimes/native/driver.sh").read_text().replace("/proc/", "no-proc/")
     project.write("driver.sh", f"date() {{ echo 1700000000N; }}\n{driver}")
     app = ["sh", "-c", 'echo iteration 5 >"$GOLDRUN_REPORT"']
     done = subprocess.run(["sh", "driver.sh", "timing", ".", ".", "1", *app], cwd=project.folder, capture_output=True)

@@ -6,7 +6,7 @@ import pytest
 
 from goldrun import DeviceError, InputError
 from goldrun.schemas.records import RawDumps
-from goldrun.schemas.tensors import RawTensor
+from goldrun.schemas.tensors import RawTensor, TensorKey
 from goldrun.tensors.convert import convert_dumps
 from goldrun.tensors.npy import open_npy
 
@@ -55,7 +55,7 @@ def test_every_bfloat16_is_widened_exactly(tmp_path, form):
     else:
         np.save(path, bits if form == "bits" else bits.view(ml_dtypes.bfloat16))
     raw = RawTensor("t", 0, path, "bfloat16", bits.shape if form == "bare" else None)
-    assert convert_dumps(RawDumps((raw,)), tmp_path / "out").tensors["t", 0].dtype == "bfloat16"
+    assert convert_dumps(RawDumps((raw,)), tmp_path / "out").tensors[TensorKey("t", 0)].dtype == "bfloat16"
     assert np.array_equal(plain_read(tmp_path / "out")["t"].view(np.uint32), bits.astype(np.uint32) << 16)
 
 

@@ -9,13 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from goldrun.checks.goldens.approved import APPROVAL, RECORD, TENSORS, Approval, approvals_of
-from goldrun.checks.tensors import operand
 from goldrun.schemas.errors import InputError, explain
 from goldrun.store.layout import Store, new_run_id
 from goldrun.store.results import CaseFolder
 from goldrun.store.runs import Row, cases_of
 from goldrun.system.hashing import path_digest
-from goldrun.tensors.manifest import MANIFEST, TensorFolder
+from goldrun.tensors.manifest import MANIFEST, TensorFolder, operand
 from goldrun.tensors.metrics import measure
 
 
@@ -40,7 +39,7 @@ def _tensors(folder: CaseFolder) -> tuple[TensorFolder, tuple[str, ...]]:
     for part in [TensorFolder.read(folder.dumps), outputs] if folder.dumps.exists() else [outputs]:
         for tensor in part.tensors.values():
             merged.add(replace(tensor, file=f"{part.folder.name}/{tensor.file}"))
-            merged.open(tensor.name, tensor.sample)
+            merged.open(*tensor.key)
     return merged, tuple(outputs.names)
 
 
@@ -50,13 +49,13 @@ def _listed(names: Sequence[str]) -> str:
 
 def _differences(new: TensorFolder, old: TensorFolder) -> Iterator[str]:
     distances: dict[str, float] = {}
-    for name, sample in (key for key in new.tensors if key in old.tensors):
-        sides = operand(new, name, sample), operand(old, name, sample)
+    for key in (key for key in new.tensors if key in old.tensors):
+        sides = operand(new, *key), operand(old, *key)
         metrics = measure(*sides) if sides[0].shape == sides[1].shape else None
         distance = (
             metrics.relative_euclidean_distance if metrics and not metrics.non_finite_mismatch_count else math.inf
         )
-        distances[name] = max(distances.get(name, 0), distance)
+        distances[key.name] = max(distances.get(key.name, 0), distance)
     changed = sorted((name for name in distances if distances[name]), key=lambda name: -distances[name])
     most = _listed([f"{name} by {distances[name]:.2g}" for name in changed])
     yield f"{len(changed)} of {len(distances)} tensors change" + f": {most}" * bool(changed)
@@ -86,8 +85,8 @@ def _propose(store: Store, row: Row) -> Proposal:
         sentences = [f"first goldens{' for these inputs' * bool(earlier)}: {count}"]
     if row["status"] == "failed":
         sentences.append(f"it failed: {row['reason'].splitlines()[0]}")
-    sides = {key: operand(tensors, *key) for key in tensors.tensors if key[0] in proposal.outputs}
-    if spoilt := list(dict.fromkeys(name for (name, _), side in sides.items() if measure(side, side).actual_nan_count)):
+    sides = {key: operand(tensors, *key) for key in tensors.tensors if key.name in proposal.outputs}
+    if spoilt := list(dict.fromkeys(key.name for key, side in sides.items() if measure(side, side).actual_nan_count)):
         sentences.append(f"NaN in {_listed(spoilt)}, which no later run will match")
     return replace(proposal, sentences=tuple(sentences))
 
@@ -103,7 +102,7 @@ def _stage(proposal: Proposal, folder: Path, by: str, reason: str | None) -> App
     assert proposal.tensors
     row, copy = proposal.row, TensorFolder(folder / TENSORS)
     for tensor in proposal.tensors.tensors.values():
-        copy.add(replace(tensor, file=(file := copy.place(tensor.name, tensor.sample))))
+        copy.add(replace(tensor, file=(file := copy.place(*tensor.key))))
         shutil.copyfile(proposal.tensors.folder / tensor.file, copy.folder / file)
     copy.write()
     hashes = proposal.model_hash, row["inputs_hash"], path_digest(copy.folder)

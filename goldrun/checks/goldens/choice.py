@@ -1,4 +1,4 @@
-"""The goldens of one case, from wherever its config says."""
+"""Takes a case's goldens from wherever its config says."""
 
 from pathlib import Path
 
@@ -8,21 +8,25 @@ from goldrun.checks.goldens.command import command_goldens
 from goldrun.checks.goldens.directory import directory_goldens
 from goldrun.checks.goldens.reference import reference_goldens
 from goldrun.runtimes.context import CaseContext
-from goldrun.schemas.config.root import ApprovedGolden, CommandGolden, DirectoryGolden
+from goldrun.schemas.config.root import ApprovedGolden, CommandGolden, Config, DirectoryGolden
 from goldrun.schemas.records import Build, Goldens, InputSet
 
 
-def case_goldens(
-    context: CaseContext, inputs: InputSet, build: Build, run_id: str, scratch: Path, logs: Path
-) -> Goldens:
+def goldens_need_build(config: Config) -> bool:
+    """Approved goldens say when the model has changed, and a program without one is known by its build."""
+    return isinstance(config.golden, ApprovedGolden) and config.app.chosen_model() is None
+
+
+def case_goldens(context: CaseContext, inputs: InputSet, build: Build | None, run_id: str, scratch: Path) -> Goldens:
     config, store = context.config, context.store
     if isinstance(config.golden, DirectoryGolden):
         return directory_goldens(config.golden.path)
     if isinstance(config.golden, CommandGolden):
-        return command_goldens(config.golden, config, inputs, context.model, store.cache, scratch)
+        return command_goldens(config.golden, config, inputs, context.facts, store.cache, scratch)
     if isinstance(config.golden, ApprovedGolden):
-        key, model_hash = (config.name, context.case.id), build.model_digest or build.digest
-        return approved_goldens(config.golden, store, key, run_id, model_hash, inputs.digest)
+        made_from = (build.model_digest or build.digest) if build else context.facts and context.facts.digest
+        key = config.name, context.case.id
+        return approved_goldens(config.golden, store, key, run_id, made_from or "", inputs.digest)
     assert context.reference
     dumped = 0 if plan_batches(context, inputs) else len(inputs.first(config.profile.dump_samples))
-    return reference_goldens(context.reference, config, inputs, store.cache, dumped=dumped, scratch=scratch, logs=logs)
+    return reference_goldens(context.reference, config, inputs, store.cache, dumped=dumped, scratch=scratch)

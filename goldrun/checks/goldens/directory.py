@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from goldrun.data.files import visible_entries
-from goldrun.runtimes.ascend.dumps.folders import leaf_folders
 from goldrun.schemas.config.root import Config, DirectoryGolden
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.records import Goldens, ModelFacts, Operator
 from goldrun.schemas.tensors import RawTensor, StoredTensor
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import path_digest
+from goldrun.tensors.dump_formats import dumped_samples
 from goldrun.tensors.elements import open_logical, open_stored
 from goldrun.tensors.files import FolderReader, named_tensors
 from goldrun.tensors.manifest import MANIFEST, TensorFolder
@@ -40,15 +40,15 @@ class _UserFolder(TensorFolder):
             own = shape[1:] if stacked else shape
             self.add(StoredTensor(raw.name, sample, str(raw.path), stored.dtype.name, own, raw.quantisation))
 
-    def open(self, name: str, sample: int) -> Array:
+    def open(self, name: str, sample: int, step: int = 0, part: str = "") -> Array:
         raw, index = self.sources[name, sample]
         array, _ = open_logical(raw)
         return array if index is None else array.item(index) if isinstance(array, ArrayFile) else array[index, ...]
 
 
 def _sample_folders(folder: Path, samples: Sequence[str]) -> dict[int, Path]:
-    if len(leaves := leaf_folders(folder)) > 1:
-        return dict(enumerate(leaves[: len(samples)]))
+    if len(dumped := dumped_samples(folder)) > 1:
+        return {sample: home for sample, (home, _) in enumerate(dumped[: len(samples)])}
     present = {entry.name: entry for entry in visible_entries(folder) if entry.is_dir()}
     by_name = {index: present[name] for index, name in enumerate(samples) if name in present}
     return by_name or {index: present[str(index)] for index in range(len(samples)) if str(index) in present}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from goldrun.models.onnx.graph import Network
+from goldrun.models.network import Network
 
 _ADVICE = ", so no two runs agree. Set the input that scales that noise to 0, or export the noise as an input"
 
@@ -10,11 +10,11 @@ _ADVICE = ", so no two runs agree. Set the input that scales that noise to 0, or
 def _reached(network: Network, silent: Collection[str]) -> dict[str, str]:
     """Each with the operator that draws the numbers. They reach neither a `silent` tensor nor a shape."""
     sources: dict[str, str] = {}
-    for index, node in enumerate(network.nodes):
-        inherited = next((sources[name] for name in network.reads[index] if name in sources), None)
-        source = network.operator(index).name if network.is_random(index) else inherited
+    for node in network.nodes:
+        inherited = next((sources[name] for name in node.reads if name in sources), None)
+        source = node.name if node.is_random else inherited
         if source and node.op_type not in ("Shape", "Size"):
-            sources |= {name: source for name in node.output if name not in silent}
+            sources |= {name: source for name in node.outputs if name not in silent}
     return sources
 
 
@@ -22,6 +22,6 @@ def left_to_chance(network: Network, zeros_among: Callable[[list[str]], Iterable
     """Each with the reason. Noise times 0 does no harm, so `zeros_among` says which of some tensors are all zeros."""
     products = [name for name in _reached(network, ()) if network.nodes[network.producers[name]].op_type == "Mul"]
     return {
-        name: f"it depends on the random numbers of {source}" + _ADVICE * (name in network.outputs)
+        name: f"it depends on the random numbers of {source}{_ADVICE if name in network.outputs else ''}"
         for name, source in _reached(network, set(zeros_among(products)) if products else ()).items()
     }

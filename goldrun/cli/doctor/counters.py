@@ -24,15 +24,13 @@ def _how(event: str, plan: Plan) -> str:
     return found + (f"\nPAPI derives it as {plan.derivations[event]}" if event in plan.derivations else "")
 
 
-def examine_counters(site: Site, cases: Sequence[Case]) -> Iterator[Finding]:
+def examine_counters(site: Site, cases: Sequence[Case], *, in_app: bool) -> Iterator[Finding]:
     """Each event is really counted: a listing in `papi_avail` proves nothing."""
     name, config = cases[0].device, cases[0].config
     asked = list(dict.fromkeys(event for case in cases for event in case.config.profile.counters))
     tool, library = config.profile.counter_tool, config.devices[name].papi_library
     try:
-        plan = plan_counting(
-            site, asked or _USUAL, tool, library, in_app=config.app.kind == "onnx", describes=bool(asked)
-        )
+        plan = plan_counting(site, asked or _USUAL, tool, library, in_app=in_app, describes=bool(asked))
     except DeviceError as error:
         yield Finding(f"{name}: counters", "failed" if asked else "not needed", str(error))
         return

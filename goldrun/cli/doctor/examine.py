@@ -1,7 +1,6 @@
 """Goes through the host and each device."""
 
 import functools
-import json
 import os
 import re
 import shutil
@@ -13,14 +12,13 @@ from pathlib import Path, PurePosixPath
 
 from goldrun.checks.goldens.command import command_goldens
 from goldrun.cli.doctor.counters import examine_counters
-from goldrun.cli.doctor.rehearsal import Trial
+from goldrun.cli.doctor.rehearsal import Rehearsal, checkup_of
 from goldrun.data.prepare import prepare_inputs
-from goldrun.devices.findings import Finding, attempt, enough_space, unused
+from goldrun.devices.findings import ExaminedDevice, Finding, attempt, enough_space, unused
 from goldrun.devices.kinds import open_site
 from goldrun.devices.site import DeviceSite
-from goldrun.runtimes.ascend.doctor import examine_ascend
+from goldrun.runtimes.checkup import CUDA, CUDA_LIBRARIES
 from goldrun.runtimes.context import CaseContext
-from goldrun.schemas.config.apps import NativeAppConfig, OnnxAppConfig, ProgramAppConfig
 from goldrun.schemas.config.cases import Case, expand_cases, load_document
 from goldrun.schemas.config.root import CommandGolden
 from goldrun.schemas.errors import DeviceError, GoldrunError, ServerError
@@ -29,7 +27,6 @@ from goldrun.store.layout import Store
 from goldrun.tensors.kernel import default_kernel
 
 _LEAST_MB = 256
-_CUDA_LIBRARIES = {"cuBLAS": "cublas", "cuDNN": "cudnn"}
 #: Prints the path of a library that the loader, or a Python package beside the runtime, provides.
 _FIND_LIBRARY = r"""
 { PATH=$PATH:/sbin ldconfig -p | sed -n "s/.* => //p"
@@ -68,9 +65,9 @@ def _server(url: str) -> str:
 
 
 def _reach(site: DeviceSite) -> str:
-    if (
-        site.execute("doctor", lambda _: ["cp", "sent", "echo"], files={"sent": b"1"}, timed=False) / "echo"
-    ).read_bytes() != b"1":
+    with site.board.trying():
+        folder = site.execute("doctor", lambda _: ["cp", "sent", "echo"], files={"sent": b"1"}, timed=False)
+    if (folder / "echo").read_bytes() != b"1":
         raise DeviceError("A file came back altered. Check the device's push and pull.")
     facts = site.attempt(site.board.facts)
     return ", ".join(facts[key] for key in ("host", "os", "architecture", "gpu") if key in facts)
@@ -99,7 +96,7 @@ def _temperature(site: DeviceSite) -> str:
 def _reference_program(case: Case, golden: CommandGolden, store: Store, scratch: Path) -> str:
     context = CaseContext(Case(case.device, {}, case.config.model_copy(update={"samples": 1})), store)
     inputs = prepare_inputs(context.input_plan, context.config.seed, store.cache)
-    made = command_goldens(golden, context.config, inputs, context.model, Cache(scratch / "cache"), scratch)
+    made = command_goldens(golden, context.config, inputs, context.facts, Cache(scratch / "cache"), scratch)
     return f"wrote {', '.join(made.outputs or ())}"
 
 
@@ -112,34 +109,11 @@ def _gpu(site: DeviceSite) -> str:
 
 
 def _library(site: DeviceSite, title: str) -> str:
-    if found := _shell(site, _FIND_LIBRARY, _CUDA_LIBRARIES[title], site.python):
+    if found := _shell(site, _FIND_LIBRARY, CUDA_LIBRARIES[title], site.python):
         return found
     raise DeviceError(
-        f"lib{_CUDA_LIBRARIES[title]}.so was not found. Install {title}, or add it to LD_LIBRARY_PATH in `env`."
+        f"lib{CUDA_LIBRARIES[title]}.so was not found. Install {title}, or add it to LD_LIBRARY_PATH in `env`."
     )
-
-
-def _cuda_needs(case: Case) -> set[str]:
-    app = case.config.app
-    if isinstance(app, OnnxAppConfig):
-        on_nvidia = app.runtime == "onnxruntime" and re.match("cuda|tensorrt|nvtensorrt", app.provider.lower())
-        return {"CUDA", *_CUDA_LIBRARIES} if on_nvidia else set()
-    words = [*app.libraries, *app.flags, *app.cuda.flags] if isinstance(app, NativeAppConfig) else []
-    needs = {title for title, name in _CUDA_LIBRARIES.items() if {name, f"-l{name}"} & set(words)}
-    on_gpu = any(each.location == "gpu" for each in case.config.inputs.values())
-    return needs | (
-        {"CUDA"} if needs or on_gpu or (isinstance(app, ProgramAppConfig) and app.target == "cuda") else set()
-    )
-
-
-def _tool_of(case: Case) -> tuple[str, str]:
-    """A title for what builds and runs the app, and the settings that tell two such apart."""
-    app = case.config.app
-    if isinstance(app, OnnxAppConfig):
-        return f"{app.runtime} ({app.provider})", json.dumps([app.runtime, app.provider, app.provider_options])
-    target = getattr(app, "target", None)
-    title = {"c": "C", "cuda": "CUDA"}.get(target or "", app.kind) + (" from MATLAB" if app.kind == "matlab" else "")
-    return f"{title} app", app.model_dump_json(exclude={"fma", "precision", "precision_mode", "fusion"})
 
 
 def _model_mb(case: Case) -> float:
@@ -160,21 +134,31 @@ def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, neede
             yield attempt(f"{name}: free disk", lambda: _device_space(site, needed_mb))
             if config.devices[name].cool_down_c is not None:
                 yield attempt(f"{name}: temperature", lambda: _temperature(site))
-        for (title, _), each in {_tool_of(each): each for each in cases}.items():
-            trial, required = Trial(each, store, scratch), needed or each is cases[0]
-            built = attempt(f"{name}: {title}, build", trial.build, needed=required)
-            if built.status != "passed" or each.config.app.kind != "onnx":
+        checkups = [checkup_of(CaseContext(each, store)) for each in cases]
+        distinct = {
+            (checkup.title, checkup.identity): (checkup, each) for checkup, each in zip(checkups, cases, strict=True)
+        }
+        for checkup, each in distinct.values():
+            subject, required = f"{name}: {checkup.title}", needed or each is cases[0]
+            rehearsal = Rehearsal(each, store, scratch, checkup.tiny)
+            built = attempt(f"{subject}, build", rehearsal.build, needed=required)
+            if built.status != "passed" or checkup.shows_build:
                 yield built
-            if needed and trial.is_tiny and trial.is_built and each.config.app.kind == "native":
-                yield attempt(f"{name}: {title}, your sources", Trial(each, store, scratch, tiny=False).build)
-            if trial.is_built and reached:
-                yield attempt(f"{name}: {title}", functools.partial(trial.run, site), needed=required)
+            if needed and rehearsal.is_built and checkup.builds_sources:
+                yield attempt(f"{subject}, your sources", Rehearsal(each, store, scratch, None).build)
+            if rehearsal.is_built and reached:
+                yield attempt(subject, functools.partial(rehearsal.run, site), needed=required)
         if reached:
-            yield from examine_ascend(site, cases[0])
-            yield from examine_counters(site, cases)
-        needs = set().union(*map(_cuda_needs, cases))
-        checks = {"CUDA": lambda: _gpu(site)} | {
-            title: functools.partial(_library, site, title) for title in _CUDA_LIBRARIES
+            yield from checkups[0].examine(site, name)
+            if isinstance(site.device, ExaminedDevice):
+                subject, check = site.device.check_profiler()
+                yield attempt(f"{name}: {subject}", check, needed=checkups[0].has_profiler)
+            yield from examine_counters(
+                site, cases, in_app=CaseContext(cases[0], store).app.capabilities.counts_in_process
+            )
+        needs = {title for checkup in checkups for title in checkup.needs}
+        checks = {CUDA: lambda: _gpu(site)} | {
+            title: functools.partial(_library, site, title) for title in CUDA_LIBRARIES
         }
         for title, check in checks.items() if reached else ():
             yield attempt(f"{name}: {title}", check, needed=needed) if title in needs else unused(f"{name}: {title}")

@@ -1,1 +1,1 @@
-"""The `onnx` app."""
+"""ONNX models: their facts, their graph, and their exports at each precision."""

@@ -1,28 +1,32 @@
 """Finds an ONNX model with its external weights, and reads the facts that the other stages need."""
 
 import functools
-import shutil
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
+from goldrun.models.copies import model_digest
 from goldrun.models.onnx.indices import IndexLimits
 from goldrun.models.onnx.walking import all_graphs, all_nodes, consumers, is_random, operator_name, stored_tensors
+from goldrun.models.recipe import RECIPE_FILE
+from goldrun.models.signatures import other_kind_of_file
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import HUB_PREFIX, Export
 from goldrun.schemas.dtypes import Precision
-from goldrun.schemas.errors import BuildError, ConfigError
+from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.records import ModelFacts, Operator
 from goldrun.schemas.tensors import TensorSpec
 from goldrun.store.cache import Cache
-from goldrun.store.sources import fetch
-from goldrun.system.hashing import digest_of, file_digest
+from goldrun.store.sources import fetch, fetched
+from goldrun.system.hashing import file_digest
 
 #: The model's file name in every build, so that a build depends on content alone.
 MODEL_FILE = "model.onnx"
+#: It lies beside a model that is to be lowered, and lists the tensors whose operators stay in float32.
+KEPT_FILE = "kept.json"
 
 _QUANTISED = (
     "QLinear",
@@ -62,8 +66,18 @@ def own_precision(model: onnx.ModelProto) -> Precision:
     return next((_FLOAT_PRECISIONS[kind] for kind in types if kind in _FLOAT_PRECISIONS), "fp32")
 
 
+@dataclass(frozen=True)
+class _Content:
+    """Two files with one digest are equal, so that a model's copy is not parsed again."""
+
+    digest: str
+    path: Path = field(compare=False)
+    key: Key = field(compare=False)
+
+
 @functools.lru_cache(maxsize=16)
-def _read_facts(path: Path, digest: str, key: Key) -> ModelFacts:
+def _read_facts(content: _Content) -> ModelFacts:
+    digest, path, key = content.digest, content.path, content.key
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError:
@@ -105,20 +119,8 @@ def _read_facts(path: Path, digest: str, key: Key) -> ModelFacts:
     )
 
 
-def _with_weights(model: Path, external_files: tuple[str, ...]) -> str:
-    own = file_digest(model)
-    return digest_of(own, [file_digest(model.parent / name) for name in external_files]) if external_files else own
-
-
-def load_model(source: str | Export, key: Key, cache: Cache) -> ModelFacts:
-    """Fetches the model and its external weight files, which must lie in its own folder."""
-    path = fetch(source, key, cache, export_name=MODEL_FILE)
-    if path.is_dir():
-        raise ConfigError(f"{path} is a folder. Name the .onnx file in it.", key=key)
-    try:
-        facts = _read_facts(path, file_digest(path), key)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise ConfigError(f"{path} is a damaged ONNX model. Export or download it again.", key=key) from error
+def _check_weight_files(facts: ModelFacts, source: str | Export, key: Key, cache: Cache) -> None:
+    path = facts.path
     for name in facts.external_files:
         location = PurePosixPath(name)
         outside = ConfigError(
@@ -136,17 +138,25 @@ def load_model(source: str | Export, key: Key, cache: Cache) -> ModelFacts:
         # A model that is itself a link, as in a hub's cache, may have its weights beside the link's target.
         if not any(weights.is_relative_to(home) for home in (path.parent.resolve(), path.resolve().parent)):
             raise outside
-    return replace(facts, digest=_with_weights(path, facts.external_files))
+        if what := other_kind_of_file(weights, only_pointers=True):
+            raise ConfigError(f"{weights} {what}", key=key)
 
 
-def copy_model(model: ModelFacts, folder: Path) -> Path:
-    """Copies the model with its weights, and checks that the copy is the model that was hashed."""
-    for source, name in (
-        (model.path, MODEL_FILE),
-        *((model.path.parent / f, f) for f in model.external_files),
-    ):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, folder / name)
-    if _with_weights(folder / MODEL_FILE, model.external_files) != model.digest:
-        raise BuildError(f"{model.path} changed while it was being built. Run again once it is written.")
-    return folder / MODEL_FILE
+def load_model(source: str | Export, key: Key, cache: Cache) -> ModelFacts:
+    """Fetches the model and its external weight files, which must lie in its own folder."""
+    with fetched(source, key, cache, export_name=MODEL_FILE) as path:
+        if path.is_dir():
+            raise ConfigError(f"{path} is a folder. Name the .onnx file in it.", key=key)
+        if what := other_kind_of_file(path):
+            raise ConfigError(f"{path} {what}", key=key)
+        try:
+            facts = replace(_read_facts(_Content(file_digest(path), path, key)), path=path)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ConfigError(f"{path} is a damaged ONNX model. Export or download it again.", key=key) from error
+        _check_weight_files(facts, source, key, cache)
+    return replace(facts, digest=model_digest(path, facts.external_files)) if facts.external_files else facts
+
+
+def has_external_weights(export: Path) -> bool:
+    """An export's folder holds only the model, its weight files and its recipe."""
+    return any(path.name not in (MODEL_FILE, RECIPE_FILE) for path in export.parent.iterdir())

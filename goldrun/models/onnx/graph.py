@@ -1,7 +1,9 @@
-"""The reference graph, cut into pieces whose nodes run one at a time."""
+"""An ONNX model's graph, whose nodes run one at a time or all together on ONNX Runtime, unoptimised."""
 
-from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
+import shutil
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +11,22 @@ import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from goldrun.models.onnx.rounding import force_rounding, size_tensors
-from goldrun.models.onnx.types import element_types
-from goldrun.models.onnx.walking import all_graphs, is_random, operator_name, subgraphs
-from goldrun.schemas.records import Operator
+from goldrun.models.network import PRODUCTS
+from goldrun.models.onnx.facts import MODEL_FILE, has_external_weights
+from goldrun.models.onnx.sizes import find_sizes
+from goldrun.models.onnx.walking import all_graphs, is_random, operator_name, output_suffixes, size_tensors, subgraphs
+from goldrun.models.recipe import recipe_of
+from goldrun.runner.host import read_result, runner_command, runner_files, tensors_in
+from goldrun.schemas.errors import BuildError
+from goldrun.schemas.executions import Dump, Exported
+from goldrun.schemas.graphs import Node, Piece, ReplayError, Size
+from goldrun.schemas.records import RawDumps
+from goldrun.system.process import run_process
 
-PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}
-#: Where one of these is fused, it is no step of its own on the device, but part of its producer's kernel.
-FOLDED = {"BatchNormalization", "Relu", "Clip"}
-
-
-class ReplayError(Exception):
-    """The reference cannot run a node on the values that it was given."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """The nodes that make one tensor from the nearest tensors that the device showed."""
-
-    tensor: str
-    #: In the order of execution.
-    nodes: tuple[int, ...]
-    inputs: tuple[str, ...]
+ENGINE = "goldrun.models.onnx.engine"
+_SIMPLE = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
 
 
 def _captured(node: NodeProto) -> Iterator[str]:
@@ -55,114 +49,139 @@ def _declared(name: str, value: Any, *, with_shape: bool = False) -> onnx.ValueI
     )
 
 
-class Network:
-    def __init__(self, path: Path) -> None:
-        self._folder = str(path.parent)
-        self._model = onnx.load(path, format="protobuf", load_external_data=False)
-        graph = self._model.graph
-        self.nodes = list(graph.node)
-        self.reads = [tuple(dict.fromkeys(filter(None, (*node.input, *_captured(node))))) for node in self.nodes]
-        self.producers = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
-        self.stored = {tensor.name: tensor for tensor in graph.initializer}
-        self.outputs = [value.name for value in graph.output]
-        self.sizes = size_tensors(graph)
-        #: What no input affects, such as a weight that is transposed.
-        self.fixed = set(self.stored)
-        self.readers: dict[str, list[int]] = {}
-        for index, node in enumerate(self.nodes):
-            if self.fixed.issuperset(self.reads[index]) and not self.is_random(index):
-                self.fixed.update(node.output)
-            for name in self.reads[index]:
-                self.readers.setdefault(name, []).append(index)
+def _node(index: int, node: NodeProto) -> Node:
+    values = {each.name: helper.get_attribute_value(each) for each in node.attribute if each.type in _SIMPLE}
+    return Node(
+        index,
+        operator_name(node, index),
+        node.op_type,
+        tuple(node.input),
+        tuple(node.output),
+        reads=tuple(dict.fromkeys(filter(None, (*node.input, *_captured(node))))),
+        attributes={name: x.decode(errors="replace") if isinstance(x, bytes) else x for name, x in values.items()},
+        is_named=bool(node.name),
+        is_standard=node.domain in ("", "ai.onnx"),
+        is_random=is_random(node),
+    )
+
+
+class OnnxGraph:
+    """It parses the file only when something asks for its parts."""
+
+    def __init__(self, path: Path, exported: Exported | None = None) -> None:
+        """Only a graph that knows which export it is can compute the source's tensors."""
+        self._path, self._exported = path, exported
         self._sessions: dict[object, Any] = {}
 
-    def operator(self, index: int) -> Operator:
-        return Operator(operator_name(self.nodes[index], index), self.nodes[index].op_type)
+    @cached_property
+    def _model(self) -> onnx.ModelProto:
+        return onnx.load(self._path, format="protobuf", load_external_data=False)
 
-    def is_random(self, index: int) -> bool:
-        return is_random(self.nodes[index])
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [_node(index, node) for index, node in enumerate(self._model.graph.node)]
 
-    def piece(self, tensor: str, cut: Container[str]) -> Piece:
-        nodes, inputs, pending = set[int](), dict[str, None](), [self.producers[tensor]]
-        while pending:
-            if (index := pending.pop()) in nodes:
-                continue
-            nodes.add(index)
-            for name in self.reads[index]:
-                if name in self.producers and name not in cut:
-                    pending.append(self.producers[name])
-                elif name not in self.stored:
-                    inputs[name] = None
-        return Piece(tensor, tuple(sorted(nodes)), tuple(inputs))
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self._model.graph.output]
 
-    def working(self, piece: Piece) -> list[int]:
-        """The piece's nodes, without those that only prepare constants or work out shapes."""
-        idle = self.fixed, self.sizes
-        found = [index for index in piece.nodes if not any(self.nodes[index].output[0] in names for names in idle)]
-        return found or [piece.nodes[-1]]
+    @cached_property
+    def weights(self) -> dict[str, TensorProto]:
+        return {tensor.name: tensor for tensor in self._model.graph.initializer}
 
-    def downstream(self, tensors: set[str]) -> set[str]:
-        reached = set(tensors)
-        for node, names in zip(self.nodes, self.reads, strict=True):
-            if not reached.isdisjoint(names):
-                reached.update(node.output)
-        return reached
+    @cached_property
+    def shape_tensors(self) -> set[str]:
+        return size_tensors(self._model.graph)
 
     def weight(self, name: str) -> NDArray[Any]:
-        tensor = self.stored[name]
+        tensor = self.weights[name]
         # Reading external data would otherwise leave it in the model, which must stay small.
         own = TensorProto.FromString(tensor.SerializeToString()) if tensor.external_data else tensor
-        return numpy_helper.to_array(own, self._folder)
+        return numpy_helper.to_array(own, str(self._path.parent))
+
+    def sizes(self, feed: Mapping[str, NDArray[Any]], names: Collection[str]) -> dict[str, Size]:
+        return find_sizes(self._path, feed, names)
+
+    def compute(self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float) -> RawDumps:
+        assert self._exported
+        recipe, batch, path = recipe_of(self._exported.build), request.batch, self._path
+        wanted = tuple(self._exported.facts.tensors) if batch.tensors is None else batch.tensors
+        tensors = list(dict.fromkeys(point.tensor for point in recipe.points_for(wanted).values()))
+        if has_weight_files := has_external_weights(path):
+            # The engine writes beside such a model, and the cache must stay as it is.
+            path = shutil.copytree(path.parent, folder / "model") / path.name
+        asked = {
+            "mode": "dump",
+            "engine": ENGINE,
+            "model": str(path),
+            "has_weight_files": has_weight_files,
+            "inputs": str(request.inputs.folder),
+            "outputs": recipe.outputs,
+            "tensors": tensors,
+            "suffixes": output_suffixes(tensors),
+            "dump_samples": batch.samples,
+            "output_samples": list(further_samples),
+        }
+        for name, content in runner_files(asked, [ENGINE]).items():
+            (folder / name).write_bytes(content)
+        result = run_process(runner_command(sys.executable), cwd=folder, timeout_s=timeout_s)
+        if result.exit_code:
+            advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
+            problem = f"The execution on the host, for the goldens, {result.complaint()}{advice}"
+            raise BuildError(problem).with_log("golden", result.output)
+        return recipe.as_source(tensors_in(folder, read_result(folder)), wanted)
 
     def _model_of(self, graph: onnx.GraphProto) -> onnx.ModelProto:
         source = self._model
         model = helper.make_model(graph, opset_imports=source.opset_import, functions=source.functions)
         model.ir_version = max(source.ir_version, 7)
-        onnx.load_external_data_for_model(model, self._folder)
+        onnx.load_external_data_for_model(model, str(self._path.parent))
         return model
 
-    def as_model(self, piece: Piece, inputs: Mapping[str, Any], result: NDArray[Any]) -> onnx.ModelProto:
-        """The piece by itself, with its weights."""
-        weights = dict.fromkeys(name for index in piece.nodes for name in self.reads[index] if name in self.stored)
-        declared = [_declared(name, inputs[name], with_shape=True) for name in piece.inputs]
-        nodes, output = [self.nodes[index] for index in piece.nodes], _declared(piece.tensor, result, with_shape=True)
-        return self._model_of(
-            helper.make_graph(nodes, "piece", declared, [output], [self.stored[name] for name in weights])
+    def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
+        weights = dict.fromkeys(
+            name for index in piece.nodes for name in self.nodes[index].reads if name in self.weights
         )
+        *inputs, output = (_declared(name, values[name], with_shape=True) for name in (*piece.inputs, piece.tensor))
+        nodes, stored = (
+            [self._model.graph.node[index] for index in piece.nodes],
+            [self.weights[name] for name in weights],
+        )
+        onnx.save(self._model_of(helper.make_graph(nodes, "piece", inputs, [output], stored)), folder / MODEL_FILE)
+        return folder / MODEL_FILE
 
-    def run(self, index: int, values: Mapping[str, Any], inner_type: int | None = None) -> dict[str, Any]:
-        """One node. What lies inside an If, Loop or Scan is rounded to `inner_type`, if that is given."""
-        node = NodeProto.FromString(self.nodes[index].SerializeToString())
-        results, has_bodies = list(filter(None, node.output)), any(subgraphs(node))
-        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
-            return {results[0]: numpy_helper.to_array(node.attribute[0].t, self._folder)}
+    def run(self, node: Node, values: Mapping[str, Any], rounded_to: str | None = None) -> dict[str, Any]:
+        own = NodeProto.FromString(self._model.graph.node[node.index].SerializeToString())
+        results, has_bodies = list(filter(None, own.output)), any(subgraphs(own))
+        if own.op_type == "Constant" and own.attribute[0].HasField("t"):
+            return {results[0]: numpy_helper.to_array(own.attribute[0].t, str(self._path.parent))}
         # Weights are fed like any input, and names are numbered, so that all nodes of one kind share a session.
-        alias = {name: name if has_bodies else f"t{n}" for n, name in enumerate((*self.reads[index], *results))}
-        node.name = ""
-        node.input[:], node.output[:] = ([alias.get(name, "") for name in names] for names in (node.input, node.output))
-        inputs = [_declared(alias[name], values[name], with_shape=has_bodies) for name in self.reads[index]]
-        graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=alias[name]) for name in results])
-        key = graph.SerializeToString(), has_bodies and inner_type
+        alias = {name: name if has_bodies else f"t{n}" for n, name in enumerate((*node.reads, *results))}
+        own.name = ""
+        own.input[:], own.output[:] = ([alias.get(name, "") for name in names] for names in (own.input, own.output))
+        inputs = [_declared(alias[name], values[name], with_shape=has_bodies) for name in node.reads]
+        graph = helper.make_graph([own], "node", inputs, [onnx.ValueInfoProto(name=alias[name]) for name in results])
+        key = graph.SerializeToString(), has_bodies and rounded_to
         try:
             if key not in self._sessions:
-                self._sessions[key] = self._open(self._model_of(graph), inner_type if has_bodies else None)
-            feed = {alias[name]: values[name] for name in self.reads[index]}
+                self._sessions[key] = _open(self._model_of(graph), rounded_to if has_bodies else None)
+            feed = {alias[name]: values[name] for name in node.reads}
             feed = {name: value if isinstance(value, list) else np.asarray(value) for name, value in feed.items()}
             return dict(zip(results, self._sessions[key].run(None, feed), strict=True))
         except Exception as error:  # The runtime raises all kinds.
-            raise ReplayError(f"{self.operator(index).name}: {' '.join(str(error).split())[-200:]}") from error
+            raise ReplayError(f"{node.name}: {' '.join(str(error).split())[-200:]}") from error
 
-    @staticmethod
-    def _open(model: onnx.ModelProto, inner_type: int | None) -> Any:
-        if inner_type:
-            types = element_types(model, None)
-            floats = {name for name, kind in types.items() if kind == TensorProto.FLOAT}
-            force_rounding(model, floats - size_tensors(model.graph), inner_type)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        # There are dozens of sessions. None may keep memory or a core to itself.
-        options.enable_cpu_mem_arena = False
-        options.intra_op_num_threads = 0 if model.graph.node[0].op_type in PRODUCTS else 1
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+def _open(model: onnx.ModelProto, rounded_to: str | None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    # There are dozens of sessions. None may keep memory or a core to itself.
+    options.enable_cpu_mem_arena = False
+    options.intra_op_num_threads = 0 if model.graph.node[0].op_type in PRODUCTS else 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if rounded_to:
+        from goldrun.models.onnx.rounding import rounded_throughout
+
+        model = rounded_throughout(model, rounded_to)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])

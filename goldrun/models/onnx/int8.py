@@ -15,9 +15,6 @@ from goldrun.schemas.errors import BuildError
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import load
 
-#: On x86 without VNNI, the runtime's uint8 x int8 products saturate at 16 bits unless this is set.
-SESSION_CONFIG = {"session.x64quantprecision": "1"}
-
 #: TensorRT's parser refuses other zero points and int32 biases, and its older versions refuse int8 constants.
 _SYMMETRIC = {"ActivationSymmetric": True, "QuantizeBias": False, "AddQDQPairToWeight": True}
 
@@ -33,7 +30,7 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
     @staticmethod
     def _read(inputs: TensorFolder) -> Iterator[dict[str, NDArray[Any]]]:
         names = inputs.names
-        for sample in sorted({sample for _, sample in inputs.tensors}):
+        for sample in inputs.samples:
             arrays = {name: load(inputs.open(name, sample)) for name in names}
             yield {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in arrays.items()}
 

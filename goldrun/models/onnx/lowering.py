@@ -11,7 +11,7 @@ import onnx
 import onnx.inliner
 from onnx import TensorProto, numpy_helper
 
-from goldrun.models.onnx.facts import MODEL_FILE
+from goldrun.models.onnx.facts import KEPT_FILE, MODEL_FILE
 from goldrun.models.onnx.quantised import dump_points
 from goldrun.models.onnx.rounding import (
     HALF_TYPES,
@@ -20,12 +20,11 @@ from goldrun.models.onnx.rounding import (
     only_for,
     read_exactly,
     rounded_name,
-    size_tensors,
     widen,
 )
 from goldrun.models.onnx.types import element_types
-from goldrun.models.onnx.walking import all_nodes, constants, operator_name, stored_tensors
-from goldrun.models.recipe import KEPT_FILE, DumpPoint, Recipe
+from goldrun.models.onnx.walking import all_nodes, constants, operator_name, size_tensors, stored_tensors
+from goldrun.models.recipe import DumpPoint, Recipe
 from goldrun.schemas.errors import GoldrunError
 
 _HALVES = {"fp16": (TensorProto.FLOAT16, "float16"), "bf16": (TensorProto.BFLOAT16, "bfloat16")}
@@ -84,21 +83,21 @@ def _widened_bytes(model: onnx.ModelProto, file: Path) -> int:
     return file.stat().st_size + sum(2 * math.prod(tensor.dims) for tensor in halves)
 
 
-def convert(source: Path, target: Path, precision: str, inputs: Path) -> Recipe:
-    """Writes the model in the folder `source` to the folder `target`, at `precision`."""
-    scheme, _, precision = precision.rpartition("-")
+def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
+    """Writes the model in the folder `source` to the folder `target`, in a lowered form."""
+    scheme, _, precision = lowering.rpartition("-")
     model = onnx.load(source / MODEL_FILE, load_external_data=False)
     kept = set(json.loads((source / KEPT_FILE).read_bytes()))
     too_large = _widened_bytes(model, source / MODEL_FILE) > _MOST_INLINE_BYTES
     external = too_large or any(tensor.external_data for tensor in stored_tensors(model))
     originals = [name for node in model.graph.node for name in node.output if name]
-    recipe = Recipe({name: DumpPoint(name) for name in originals})
+    recipe = Recipe({name: DumpPoint(name) for name in originals}, outputs=[each.name for each in model.graph.output])
     model = _normalised(model, _OPSETS.get(precision, 0))
     # Before the weights are loaded: shape inference cannot take a model over 2 GB.
-    types = element_types(model, source) if precision in _HALVES else {}
+    types = element_types(model, source) if scheme == "rounded" else {}
     onnx.load_external_data_for_model(model, str(source))
     widen(model)
-    if precision == "half":
+    if lowering == "fp16":
         from onnxruntime.transformers.float16 import convert_float_to_float16
         from onnxruntime.transformers.onnx_model import OnnxModel
 
@@ -111,7 +110,7 @@ def convert(source: Path, target: Path, precision: str, inputs: Path) -> Recipe:
         OnnxModel(model).topological_sort()
     present = {name for node in model.graph.node for name in node.output}
     recipe.points = {name: point for name, point in recipe.points.items() if name in present}
-    if precision in _HALVES:
+    if scheme == "rounded":
         _round(model, types, precision, recipe, kept)
     path = source / "widened.onnx" if precision == "int8" else target / MODEL_FILE
     onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data", convert_attribute=too_large)
@@ -123,7 +122,8 @@ def convert(source: Path, target: Path, precision: str, inputs: Path) -> Recipe:
         int8.quantise(
             path, target / MODEL_FILE, inputs, external=external, narrow=narrow, kept=kept, symmetric=symmetric
         )
-        return Recipe(dump_points(target / MODEL_FILE, originals), session_config=int8.SESSION_CONFIG)
+        recipe.points = dump_points(target / MODEL_FILE, originals)
+    recipe.points = {name: DumpPoint(name) for name in recipe.outputs} | recipe.points
     return recipe
 
 

@@ -1,7 +1,6 @@
 """Reads a quantised graph: where does each float tensor of the original live, and at what scale?"""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ from onnx import TensorProto, numpy_helper
 
 from goldrun.models.onnx.walking import constants, consumers, int_attribute
 from goldrun.models.recipe import DumpPoint
-from goldrun.schemas.records import RawDumps
 from goldrun.schemas.tensors import Quantisation
 
 _SUFFIX = "_quantized"
@@ -52,17 +50,3 @@ def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoin
     points.pop("", None)
     wanted = set(originals)
     return {name: point for name, point in points.items() if not wanted or name in wanted}
-
-
-def with_absorbed_activations(dumps: RawDumps, activations: Mapping[str, str]) -> RawDumps:
-    """A quantiser drops a Relu by giving its input the Relu's range. That tensor then holds the Relu's result."""
-    present = {raw.name for raw in dumps.tensors}
-    moved = {
-        raw.name: activations[raw.name]
-        for raw in dumps.tensors
-        if raw.quantisation and raw.name in activations and activations[raw.name] not in present
-        if set(raw.quantisation.zero_point) == {0 if raw.dtype == "uint8" else -128}
-    }
-    skipped = {name: why for name, why in dumps.skipped.items() if name not in moved.values()}
-    tensors = tuple(replace(raw, name=moved.get(raw.name, raw.name)) for raw in dumps.tensors)
-    return RawDumps(tensors, skipped | dict.fromkeys(moved, "the build fused it away"))

@@ -11,14 +11,11 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from goldrun.models.onnx.walking import all_graphs, all_nodes, constants, consumers, stored_tensors
+from goldrun.models.onnx.types import element_types
+from goldrun.models.onnx.walking import all_graphs, all_nodes, constants, consumers, size_tensors, stored_tensors
+from goldrun.schemas.dtypes import numpy_dtype
 
 HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
-
-_SIZE_ARITHMETIC = {
-    "Gather", "Slice", "Cast", "Unsqueeze", "Squeeze", "Concat", "Reshape", "Identity",
-    "Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Round", "Min", "Max",
-}  # fmt: skip
 
 
 def widen(model: onnx.ModelProto) -> None:
@@ -34,25 +31,6 @@ def widen(model: onnx.ModelProto) -> None:
         for attribute in node.attribute:
             if attribute.name in ("to", "dtype") and attribute.i in HALF_TYPES:
                 attribute.i = TensorProto.FLOAT
-
-
-def size_tensors(graph: GraphProto) -> set[str]:
-    """Tensors that work out shapes. Compilers fold them at full precision; rounded, 2049 would be 2048."""
-    fixed = constants(graph).keys()
-    sizes: set[str] = set()
-    for node in all_nodes(graph):
-        # A table that is looked up by position holds no sizes, although its indices come from some.
-        inputs = set(filter(None, node.input[:1] if node.op_type in ("Gather", "Slice", "Reshape") else node.input))
-        arithmetic = node.op_type in _SIZE_ARITHMETIC and inputs & sizes and not inputs - sizes - fixed
-        if node.op_type in ("Shape", "Size") or arithmetic:
-            sizes.update(node.output)
-    for name, readers in consumers(graph).items():
-        if any(
-            (name in fixed and node.output[0] in sizes) or (node.op_type in ("Resize", "Upsample") and slot)
-            for node, slot in readers
-        ):
-            sizes.add(name)
-    return sizes
 
 
 def _round_constant(tensor: TensorProto, half: int) -> bool:
@@ -128,3 +106,9 @@ def force_rounding(model: onnx.ModelProto, tensors: Collection[str], half: int) 
         del graph.node[:]
         graph.node.extend(rewritten.node)
     return clamped
+
+
+def rounded_throughout(model: onnx.ModelProto, dtype: str) -> onnx.ModelProto:
+    floats = {name for name, kind in element_types(model, None).items() if kind == TensorProto.FLOAT}
+    force_rounding(model, floats - size_tensors(model.graph), helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype)))
+    return model

@@ -1,12 +1,16 @@
 """Ways to walk an ONNX graph that the onnx package lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+_SIZE_ARITHMETIC = {
+    "Gather", "Slice", "Cast", "Unsqueeze", "Squeeze", "Concat", "Reshape", "Identity",
+    "Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Round", "Min", "Max",
+}  # fmt: skip
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -72,3 +76,31 @@ def int_attribute(node: NodeProto, name: str, default: int) -> int:
 
 def operator_name(node: NodeProto, index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
+
+
+def output_suffixes(tensors: Iterable[str]) -> dict[str, str]:
+    """For each tensor, gives in hex what makes it an output when appended to a model's file.
+
+    A device has no ONNX package to do that, and a large model need not be parsed for it.
+    """
+    outputs = ((name, GraphProto(output=[onnx.ValueInfoProto(name=name)])) for name in tensors)
+    return {name: onnx.ModelProto(graph=graph).SerializeToString().hex() for name, graph in outputs}
+
+
+def size_tensors(graph: GraphProto) -> set[str]:
+    """Tensors that work out shapes. Compilers fold them at full precision; rounded, 2049 would be 2048."""
+    fixed = constants(graph).keys()
+    sizes: set[str] = set()
+    for node in all_nodes(graph):
+        # A table that is looked up by position holds no sizes, although its indices come from some.
+        inputs = set(filter(None, node.input[:1] if node.op_type in ("Gather", "Slice", "Reshape") else node.input))
+        arithmetic = node.op_type in _SIZE_ARITHMETIC and inputs & sizes and not inputs - sizes - fixed
+        if node.op_type in ("Shape", "Size") or arithmetic:
+            sizes.update(node.output)
+    for name, readers in consumers(graph).items():
+        if any(
+            (name in fixed and node.output[0] in sizes) or (node.op_type in ("Resize", "Upsample") and slot)
+            for node, slot in readers
+        ):
+            sizes.add(name)
+    return sizes

@@ -11,16 +11,15 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from goldrun.devices.wrapped import WrappedSite
-from goldrun.models.operations import UnknownWork
 from goldrun.profiles.counters import perf
 from goldrun.profiles.counters.meaning import Expectation, counts_operations, explained
 from goldrun.profiles.counters.papi import PROGRAM, papi_files, papi_name
 from goldrun.profiles.counters.plan import Plan, plan_counting
 from goldrun.profiles.estimates import workload_of
-from goldrun.profiles.peaks import accelerator_of, arithmetic_of
+from goldrun.profiles.peaks import arithmetic_of
 from goldrun.runtimes.context import CaseContext
-from goldrun.runtimes.engines import OnnxApp
 from goldrun.schemas.errors import DeviceError, TransientError
+from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import Count
 from goldrun.schemas.records import Build, InputSet, Timing
@@ -80,7 +79,7 @@ def _for_one_inference(
     if not whole_process and counter.can_gate and ((folder := execute(counter, runs, True)) / "gated").exists():
         return [each if each.value is None else replace(each, value=each.value / runs) for each in counter.read(folder)]
     short, long = (counter.read(execute(counter, count, False)) for count in (1, runs + 1))
-    note = " ".join([_SUBTRACTED, *[_WHOLE_PROCESS] * whole_process])
+    note = f"{_SUBTRACTED} {_WHOLE_PROCESS}" if whole_process else _SUBTRACTED
     return [
         replace(after, value=max(after.value - before.value, 0) / runs, note=note)
         if before.value is not None and after.value is not None
@@ -95,20 +94,21 @@ def _expectation(context: CaseContext, build: Build, inputs: InputSet) -> Expect
         with suppress(UnknownWork), host_work():
             workload = workload_of(context, inputs)
             flops, is_partial = workload.flops, any(node.flops is None for node in workload.nodes)
-    return Expectation(flops or None, arithmetic_of(build), accelerator_of(context), is_partial)
+    return Expectation(flops or None, arithmetic_of(build), context.app.capabilities.accelerator, is_partial)
 
 
 def count_events(context: CaseContext, site: Site, build: Build, inputs: InputSet, timing: Timing) -> tuple[Count, ...]:
     """An event that cannot be counted is null with the reason, and fails nothing."""
     profile, library = context.config.profile, context.config.devices[context.case.device].papi_library
-    plan = plan_counting(site, profile.counters, profile.counter_tool, library, in_app=isinstance(context.app, OnnxApp))
+    in_app = context.app.capabilities.counts_in_process
+    plan = plan_counting(site, profile.counters, profile.counter_tool, library, in_app=in_app)
     enough = math.ceil(_SHORTEST_MS / max(statistics.median(timing.latency_ms), _SHORTEST_MS / _MOST_RUNS))
     first_sample = replace(inputs, sample_names=inputs.sample_names[:1])
 
     def execute(counter: _Counter, runs: int, gated: bool) -> Path:
         def prefix(folder: PurePosixPath) -> list[str]:
             gate = ["env", f"GOLDRUN_GATE={folder}", f"GOLDRUN_GATE_WARMUP={profile.warmup}"]
-            return [*gate * gated, *counter.prefix]
+            return [*(gate if gated else ()), *counter.prefix]
 
         counted = WrappedSite(site, prefix, counter.files, name="counters")
         context.app.time(counted, build, first_sample, profile.model_copy(update={"runs": runs}))

@@ -10,9 +10,9 @@ from goldrun.runtimes.ascend.toolkit import missing
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.interfaces import Site
-from goldrun.schemas.records import Build, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.records import Build, Entry, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
-from goldrun.store.cache import Cache, Entry
+from goldrun.store.cache import Cache
 from goldrun.tensors.layouts import long_axes
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import open_npy, save_npy

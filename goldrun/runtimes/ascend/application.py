@@ -10,14 +10,14 @@ from goldrun.devices.wrapped import WrappedSite
 from goldrun.runtimes.ascend.ais_bench import ACL_FILE
 from goldrun.runtimes.ascend.atc import MODEL_FOLDER, toolkit_identity
 from goldrun.runtimes.ascend.toolkit import host_prefix, missing
-from goldrun.runtimes.native.runtime import NativeApp
+from goldrun.runtimes.native.runtime import NativeRuntime
 from goldrun.schemas.config.apps import NativeAppConfig
 from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import ConfigError
-from goldrun.schemas.interfaces import Site
-from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
-from goldrun.store.cache import Cache, Entry
+from goldrun.schemas.interfaces import Model, Site
+from goldrun.schemas.records import Batch, Build, Entry, InputSet, RawDumps, Timing
+from goldrun.store.cache import Cache
 from goldrun.store.sources import require_path
 
 #: Runs in the build folder, before each start of the application.
@@ -31,7 +31,7 @@ exec "$@"
 class Application:
     acl_limit_bytes = math.inf
 
-    def __init__(self, config: Config, model: ModelFacts, npu: int, cache: Cache) -> None:
+    def __init__(self, config: Config, model: Model, npu: int, cache: Cache) -> None:
         app = config.app
         assert isinstance(app, AscendAppConfig)
         assert app.sources
@@ -44,7 +44,7 @@ class Application:
             run=[str("out" / PurePosixPath(program)) if "/" in program else program, *arguments],
             **app.model_dump(include={"build", "build_env", "depends_on", "build_timeout_s"}),
         )
-        self._native = NativeApp(config.model_copy(update={"app": native}), cache, lambda: model, host_prefix(app))
+        self._native = NativeRuntime(config.model_copy(update={"app": native}), cache, model, host_prefix(app))
         self._native.describe()
         self._acl_file, self._model, self._npu, self._cache = app.sources / "src" / ACL_FILE, model, npu, cache
         self._app = app
@@ -60,7 +60,7 @@ class Application:
             raise ConfigError(problem, key=("app", "sources")) from error
 
     def assemble(self, compiled: Entry, inputs: InputSet) -> tuple[Entry, Path]:
-        built = self._native.build(inputs, toolkit_identity(self._app))
+        built = self._native.build(None, inputs, toolkit_identity(self._app))
         assert built.inputs_folder
 
         def make(folder: Path) -> None:
@@ -83,7 +83,7 @@ class Application:
         return replace(timing, runtime={"program": "application"}), outputs
 
     def repeat(self, site: Site, build: Build, inputs: InputSet, iterations: int) -> Path:
-        folder = self._native.execute(self._laid_out(site), build, inputs, "operators", 1, iterations=iterations)
+        folder = self._native.run(self._laid_out(site), build, inputs, "operators", 1, iterations=iterations)
         if not any(folder.glob("outputs/0/*")):
             raise missing("The application wrote no outputs", folder)
         return folder

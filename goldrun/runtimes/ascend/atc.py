@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx
 
-from goldrun.models.onnx.facts import copy_model
+from goldrun.models.copies import copy_model
 from goldrun.models.onnx.walking import operator_name
 from goldrun.runtimes.ascend.dumps.graph import Graph, GraphError, read_graph
 from goldrun.runtimes.ascend.toolkit import INSTALL, on_host
@@ -18,9 +18,9 @@ from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import BuildError, ConfigError
 from goldrun.schemas.interfaces import CommandResult
-from goldrun.schemas.records import ModelFacts
+from goldrun.schemas.records import Entry, ModelFacts
 from goldrun.schemas.tensors import Shape
-from goldrun.store.cache import Cache, Entry
+from goldrun.store.cache import Cache
 from goldrun.store.sources import command_dependencies
 from goldrun.system.hashing import file_digest
 
@@ -136,7 +136,7 @@ def _failure(what: str, result: CommandResult) -> BuildError:
 def _convert(
     app: AscendAppConfig, model: ModelFacts, flags: list[str], scalars: Sequence[str], scratch: Path, folder: Path
 ) -> None:
-    edited = onnx.load(source := copy_model(model, scratch), load_external_data=False)
+    edited = onnx.load(source := copy_model(model, scratch / "model.onnx"), load_external_data=False)
     nodes = _name_the_nodes(edited)
     _reshape_to_vectors(edited, scalars)
     onnx.save(edited, source)

@@ -1,19 +1,15 @@
-"""Checks what an `ascend` app needs: the toolkit, the library, the chip and the daemon."""
+"""Checks what an `ascend` app needs: the toolkit, the library and the chip."""
 
 import re
-import socket
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from goldrun.devices.adc import AdcDevice
 from goldrun.devices.findings import Finding, attempt
-from goldrun.devices.site import DeviceSite
 from goldrun.runtimes.ascend.toolkit import LIBRARY, library_advice, with_toolkit
 from goldrun.schemas.config.ascend import AscendAppConfig
-from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import DeviceError
-from goldrun.schemas.interfaces import OUTPUT_FILE, last_lines
+from goldrun.schemas.interfaces import OUTPUT_FILE, Site, last_lines
 
 #: Prints `loader PATH` if the loader would find it, and `disk PATH` for any copy in a usual place.
 _FIND_LIBRARY = r"""
@@ -54,13 +50,13 @@ def read_chips(table: str) -> list[Chip]:
     return chips
 
 
-def _ask(site: DeviceSite, app: AscendAppConfig, script: str, *arguments: str) -> str:
+def _ask(site: Site, app: AscendAppConfig, script: str, *arguments: str) -> str:
     command = ["sh", "-c", f"{script}\ntrue", "sh", *arguments]
     folder = with_toolkit(site, app).execute("doctor", lambda _: command, files={}, timed=False)
     return (folder / OUTPUT_FILE).read_text("utf-8")
 
 
-def _library(site: DeviceSite, app: AscendAppConfig) -> str:
+def _library(site: Site, app: AscendAppConfig) -> str:
     output = _ask(site, app, _FIND_LIBRARY, LIBRARY)
     found = dict(reversed(re.findall(r"^(loader|disk) (.*)", output, re.MULTILINE)))
     if "loader" in found:
@@ -81,7 +77,7 @@ def _check_soc_version(chip: Chip, soc_version: str) -> None:
         raise DeviceError(f"The chip's name is {chip.name}, but app.soc_version is {soc_version}. Set {right}.")
 
 
-def _chip(site: DeviceSite, app: AscendAppConfig, npu: int) -> str:
+def _chip(site: Site, app: AscendAppConfig, npu: int) -> str:
     output = _ask(site, app, "PATH=$PATH:/usr/local/sbin:/usr/local/bin npu-smi info")
     chips = sorted(read_chips(output), key=lambda chip: chip.id)
     if not chips:
@@ -106,19 +102,6 @@ def _chip(site: DeviceSite, app: AscendAppConfig, npu: int) -> str:
     return "\n".join([f"{chip.name}, health {chip.health}" + (f", driver {driver[1]}" if driver else ""), *remarks])
 
 
-def _daemon(device: AdcDevice) -> str:
-    host, _, port = device.daemon.partition(":")
-    try:
-        socket.create_connection((host, int(port)), timeout=10).close()
-    except OSError as error:
-        raise DeviceError(f"{device.daemon} does not answer: {error}. Start ada there, or set adc_port.") from error
-    return f"{device.daemon} answers"
-
-
-def examine_ascend(site: DeviceSite, case: Case) -> Iterator[Finding]:
-    app, name, device = case.config.app, case.device, site.device
-    if isinstance(app, AscendAppConfig):
-        yield attempt(f"{name}: {LIBRARY}", lambda: _library(site, app))
-        yield attempt(f"{name}: Ascend chip", lambda: _chip(site, app, case.config.devices[name].npu))
-    if isinstance(device, AdcDevice):
-        yield attempt(f"{name}: adc's daemon", lambda: _daemon(device), needed=isinstance(app, AscendAppConfig))
+def examine_ascend(site: Site, name: str, app: AscendAppConfig, npu: int) -> Iterator[Finding]:
+    yield attempt(f"{name}: {LIBRARY}", lambda: _library(site, app))
+    yield attempt(f"{name}: Ascend chip", lambda: _chip(site, app, npu))

@@ -1,33 +1,37 @@
 """Converts a model for an Ascend chip, and drives its three executions."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import PurePosixPath
+from typing import get_args
 
 from goldrun.devices.wrapped import WrappedSite
-from goldrun.models.operations import UnknownWork
 from goldrun.models.workload import cached_workload
 from goldrun.runtimes.ascend.ais_bench import ACL_FILE, DUMP_FOLDER, AisBench
 from goldrun.runtimes.ascend.application import Application
 from goldrun.runtimes.ascend.atc import Compiled, compile_model, declared_precision
+from goldrun.runtimes.ascend.doctor import examine_ascend
 from goldrun.runtimes.ascend.dumps.folders import leaf_folders
 from goldrun.runtimes.ascend.dumps.graph import Port
 from goldrun.runtimes.ascend.dumps.pairing import Form, pair_dumps, sources_of
 from goldrun.runtimes.ascend.msprof import exported_profile, under_profiler
 from goldrun.runtimes.ascend.profile.inference import read_inference
 from goldrun.runtimes.ascend.toolkit import advising, missing, with_toolkit
-from goldrun.runtimes.engines import OnnxApp
-from goldrun.schemas.config.apps import OnnxAppConfig
+from goldrun.runtimes.base import ExecutingByKind
+from goldrun.runtimes.checkup import Checkup, tiny_model
 from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
+from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import ConfigError, InputError
-from goldrun.schemas.interfaces import Site
+from goldrun.schemas.executions import Capabilities, Exported
+from goldrun.schemas.graphs import UnknownWork
+from goldrun.schemas.interfaces import Model, Site
 from goldrun.schemas.profiles import OperatorProfile
-from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.records import Batch, Build, InputSet, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor, Shape
 from goldrun.store.cache import Cache
 from goldrun.system.locks import host_work
@@ -62,27 +66,39 @@ def _split_to_fit(sources: Sources, room_bytes: float) -> list[Sources]:
     return list(groups)
 
 
-class AscendApp:
-    def __init__(self, config: Config, cache: Cache, reference: Callable[[], ModelFacts | None]) -> None:
+class AscendRuntime(ExecutingByKind):
+    # atc lowers the precision by itself.
+    capabilities = Capabilities(
+        dict.fromkeys(get_args(Precision), "source"), own_dumps=True, operator_times=True, accelerator="an NPU"
+    )
+
+    def __init__(self, config: Config, cache: Cache, model: Model) -> None:
         assert isinstance(config.app, AscendAppConfig)
-        self._config, self._app, self._cache = config, config.app, cache
-        #: The ONNX model that is converted.
-        self.source = OnnxApp(OnnxAppConfig(kind="onnx", model=config.app.model), cache)
+        self._config, self._app, self._cache, self._model = config, config.app, cache, model
+        self._npu = next(iter(config.devices.values())).npu
 
     @cached_property
     def _program(self) -> AisBench | Application:
-        model, npu = self.source.describe(), next(iter(self._config.devices.values())).npu
         if self._app.sources:
-            return Application(self._config, model, npu, self._cache)
-        return AisBench(model, self._app.om_name, npu, self._cache)
+            return Application(self._config, self._model, self._npu, self._cache)
+        return AisBench(self._model.describe(), self._app.om_name, self._npu, self._cache)
 
-    def describe(self) -> ModelFacts:
+    def describe(self) -> None:
         _ = self._program
-        return self.source.model
+
+    def checkup(self) -> Checkup:
+        return Checkup(
+            "ascend app",
+            self._app.model_dump_json(exclude={"precision_mode", "fusion"}),
+            None if self._app.sources else tiny_model({"atc_flags": []}),
+            has_profiler=True,
+            try_dumping=self._try_dumping,
+            examine=lambda site, name: examine_ascend(site, name, self._app, self._npu),
+        )
 
     def _shapes(self, inputs: InputSet) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
-        for (name, _), tensor in TensorFolder.read(inputs.folder).tensors.items():
+        for (name, *_), tensor in TensorFolder.read(inputs.folder).tensors.items():
             if shapes.setdefault(name, tensor.shape) != tensor.shape:
                 raise ConfigError(
                     f"The samples of {name!r} have the shapes {list(shapes[name])} and {list(tensor.shape)}, "
@@ -90,8 +106,9 @@ class AscendApp:
                 )
         return shapes
 
-    def build(self, inputs: InputSet) -> Build:
-        model = self.source.model
+    def build(self, exported: Exported | None, inputs: InputSet) -> Build:
+        assert exported
+        model = exported.facts
         entry, staged = self._program.assemble(
             compile_model(self._app, model, self._shapes(inputs), self._cache), inputs
         )
@@ -153,13 +170,12 @@ class AscendApp:
 
     def _forms(self, inputs: InputSet) -> dict[str, Form]:
         with suppress(UnknownWork):
-            source = self.source
-            workload = cached_workload(lambda: source.float_model(inputs), source.model.digest, inputs, self._cache)
+            workload = cached_workload(self._model, inputs, self._cache)
             return {name: Form(size.shape, size.element_bytes is None) for name, size in workload.sizes.items()}
         return {}
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
-        model, compiled = self.source.model, Compiled.read(build.folder)
+        model, compiled = self._model.describe(), Compiled.read(build.folder)
         sources, outputs = sources_of(compiled.graph, compiled.nodes), {spec.name for spec in model.outputs}
         wanted = [name for name in (model.tensors if batch.tensors is None else batch.tensors) if name not in outputs]
         chosen = {name: sources[name] for name in wanted if name in sources}
@@ -168,7 +184,7 @@ class AscendApp:
         fused = {name: "atc fused it away" for name in wanted if name not in chosen}
         return replace(dumps, skipped=fused | dumps.skipped)
 
-    def try_dumping(self, site: Site, build: Build, inputs: InputSet) -> bool:
+    def _try_dumping(self, site: Site, build: Build, inputs: InputSet) -> bool:
         """Dumps and reads a few operators, even those of outputs. Returns False if the model has none to dump."""
         compiled = Compiled.read(build.folder)
         first = dict(islice(sources_of(compiled.graph, compiled.nodes).items(), _TRIAL_TENSORS))

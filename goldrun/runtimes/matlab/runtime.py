@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from goldrun.runtimes.base import ExecutingByKind, program_capabilities
+from goldrun.runtimes.checkup import CUDA, Checkup, tiny_program
 from goldrun.runtimes.matlab.scripts import CLASSES, Argument, build_script, run_script, signature
 from goldrun.runtimes.native.report import read_timing
 from goldrun.runtimes.native.sources import copy_sources, identity_of, list_sources
@@ -13,8 +15,10 @@ from goldrun.runtimes.program_files import collect, named_inputs, results_reader
 from goldrun.schemas.config.apps import MatlabAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import BuildError, ConfigError, DeviceError, suggest
-from goldrun.schemas.interfaces import Site
+from goldrun.schemas.executions import Exported
+from goldrun.schemas.interfaces import Model, Site
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.tensors import TensorKey
 from goldrun.store.cache import Cache
 from goldrun.system.process import run_process
 from goldrun.tensors.manifest import TensorFolder
@@ -22,13 +26,14 @@ from goldrun.tensors.manifest import TensorFolder
 _HELPERS = sorted(Path(__file__).parent.glob("*.m"))
 
 
-class MatlabApp:
-    def __init__(self, config: Config, cache: Cache, reference: Callable[[], ModelFacts | None]) -> None:
+class MatlabRuntime(ExecutingByKind):
+    def __init__(self, config: Config, cache: Cache, model: Model | None) -> None:
         assert isinstance(config.app, MatlabAppConfig)
         self._config = config
         self._app = config.app
         self._cache = cache
-        self._reference = reference
+        self._reference: Callable[[], ModelFacts | None] = model.describe if model else lambda: None
+        self.capabilities = program_capabilities(config)
 
     @cached_property
     def _sources(self) -> dict[str, Path]:
@@ -48,6 +53,14 @@ class MatlabApp:
             raise ConfigError(f"{files[name]} must define `function [y, ...] = {name}(x, ...)` by name.", key=key)
         return found
 
+    def checkup(self) -> Checkup:
+        return Checkup(
+            "CUDA from MATLAB app" if self._app.target == "cuda" else "C from MATLAB app",
+            self._app.model_dump_json(exclude={"fma", "precision"}),
+            tiny_program("twice.m", "function y = twice(x)\ny = 2 * x;\nend\n", {"function": "twice"}),
+            needs=frozenset([CUDA] if self.capabilities.accelerator else ()),
+        )
+
     def describe(self) -> None:
         arguments, reference = self._signature[0], self._reference()
         given = [*self._config.inputs, *(spec.name for spec in (reference.inputs if reference else ()))]
@@ -64,18 +77,18 @@ class MatlabApp:
     def _arguments(self, inputs: InputSet) -> list[Argument]:
         stored, arguments = TensorFolder.read(inputs.folder).tensors, []
         for name in self._signature[0]:
-            first, given = stored[name, 0], self._config.inputs.get(name)
+            first, given = stored[TensorKey(name, 0)], self._config.inputs.get(name)
             argument = Argument(name, first.dtype, first.shape, on_gpu=bool(given and given.location == "gpu"))
             if first.dtype not in CLASSES:
                 raise ConfigError(f"The input {name!r} is {first.dtype}, which a MEX function cannot take.")
-            if any(stored[name, sample].shape != first.shape for sample in range(inputs.samples)):
+            if any(stored[TensorKey(name, sample)].shape != first.shape for sample in range(inputs.samples)):
                 raise ConfigError(f"The input {name!r} changes shape between samples, but the MEX function has one.")
             if argument.on_gpu and math.prod(first.shape) == 1:
                 raise ConfigError(f"The input {name!r} is a scalar, which GPU Coder takes only from the host.")
             arguments.append(argument)
         return arguments
 
-    def build(self, inputs: InputSet) -> Build:
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
         app, script = self._app, build_script(self._app, self._arguments(inputs))
         program = shutil.which(app.matlab)
         if program is None:

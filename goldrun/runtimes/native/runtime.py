@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from goldrun.runtimes.base import ExecutingByKind, program_capabilities
+from goldrun.runtimes.checkup import Checkup
 from goldrun.runtimes.native.compilers import PROGRAM, compile_commands, compiler_version, require_compiler, units_of
+from goldrun.runtimes.native.doctor import native_checkup
 from goldrun.runtimes.native.report import read_regions, read_timing
 from goldrun.runtimes.native.sources import copy_sources, identity_of, list_sources, tree_of, was_compiled_before
 from goldrun.runtimes.program_files import collect, named_inputs, results_reader, size_variables, sizes_of
 from goldrun.schemas.config.apps import NativeAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import BuildError, ConfigError, suggest
-from goldrun.schemas.interfaces import Site
+from goldrun.schemas.executions import Exported
+from goldrun.schemas.interfaces import Model, Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.store.cache import Cache
@@ -37,21 +41,16 @@ _BUILD_VARIABLES = re.compile(r"CC|CXX|CUDACXX|LDLIBS|(C|CXX|CPP|LD|NVCC_\w+_)FL
 _PASSED_ON = re.compile(r"PATH|HOME|USER|LANG|LC_\w+|TMPDIR|SSH_AUTH_SOCK|\w*(PROXY|proxy|LICENSE\w*)")
 
 
-class NativeApp:
-    def __init__(
-        self,
-        config: Config,
-        cache: Cache,
-        reference: Callable[[], ModelFacts | None] = lambda: None,
-        build_prefix: Sequence[str] = (),
-    ) -> None:
+class NativeRuntime(ExecutingByKind):
+    def __init__(self, config: Config, cache: Cache, model: Model | None, build_prefix: Sequence[str] = ()) -> None:
         """`build_prefix` goes before each of the build's commands."""
         assert isinstance(config.app, NativeAppConfig)
         self._config = config
         self._app = config.app
         self._cache = cache
-        self._reference = reference
+        self._reference: Callable[[], ModelFacts | None] = model.describe if model else lambda: None
         self._build_prefix = build_prefix
+        self.capabilities = program_capabilities(config, uses_launcher=True)
 
     @cached_property
     def _sources(self) -> dict[str, Path]:
@@ -65,6 +64,9 @@ class NativeApp:
     @property
     def _command(self) -> list[str]:
         return self._app.run or [f"./{self._app.executable.name if self._app.executable else PROGRAM}"]
+
+    def checkup(self) -> Checkup:
+        return native_checkup(self._app, on_gpu=bool(self.capabilities.accelerator))
 
     def describe(self) -> None:
         _ = self._steps, self._dependencies
@@ -97,7 +99,7 @@ class NativeApp:
         names = (env.get("CC", "cc"), env.get("CXX", "c++"), env.get("CUDACXX", "nvcc")) if self._steps else ()
         return [compiler_version(name, env.get("PATH")) or "" for name in names]
 
-    def build(self, inputs: InputSet, toolkit: object = None) -> Build:
+    def build(self, model: Exported | None, inputs: InputSet, toolkit: object = None) -> Build:
         """`toolkit` stands for whatever `build_prefix` brings to the build."""
         macros = size_variables(sizes_of(self._config, inputs)) if self._steps else {}
         env = self._environment() | macros
@@ -165,7 +167,7 @@ class NativeApp:
             raise BuildError(f"{name} came with the sources, and the build did not make it again. Check app.run.")
         (folder / name).chmod(0o755)
 
-    def execute(self, site: Site, build: Build, inputs: InputSet, mode: str, samples: int, **settings: int) -> Path:
+    def run(self, site: Site, build: Build, inputs: InputSet, mode: str, samples: int, **settings: int) -> Path:
         variables = size_variables(sizes_of(self._config, inputs))
         variables |= {f"GOLDRUN_{name.upper()}": str(value) for name, value in settings.items()}
         if on_gpu := [name for name, each in self._config.inputs.items() if each.location == "gpu"]:
@@ -187,7 +189,7 @@ class NativeApp:
         return results_reader(app.tensors, "app.tensors", sizes, self._reference(), self._cache, app.names)
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
-        folder = self.execute(site, build, inputs, "timing", inputs.samples, iterations=profile.warmup + profile.runs)
+        folder = self.run(site, build, inputs, "timing", inputs.samples, iterations=profile.warmup + profile.runs)
         runtime = {"runtime": "native", **json.loads((build.folder / _OWN / "facts.json").read_bytes())}
         outputs = collect(self._reader(inputs), folder, ["outputs"], range(inputs.samples))
         return read_timing(folder, profile.warmup, runtime), outputs
@@ -198,12 +200,10 @@ class NativeApp:
         if not profile.operator_runs:
             return None
         iterations = profile.warmup + profile.operator_runs
-        folder = self.execute(
-            site, build, inputs, "operators", 1, iterations=iterations, warmup=profile.warmup, regions=1
-        )
+        folder = self.run(site, build, inputs, "operators", 1, iterations=iterations, warmup=profile.warmup, regions=1)
         return read_regions(folder, profile.warmup)
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
         """The app dumps what it likes, whichever tensors the batch names."""
-        folder = self.execute(site, build, inputs, "dump", max(batch.samples) + 1, first_sample=min(batch.samples))
+        folder = self.run(site, build, inputs, "dump", max(batch.samples) + 1, first_sample=min(batch.samples))
         return collect(self._reader(inputs), folder, ["dumps", "outputs"], batch.samples)

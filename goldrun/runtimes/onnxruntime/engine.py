@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 import json
 import os
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
-from . import Refusal
+from goldrun.models.onnx import engine as plain
+from goldrun.runner import Refusal
 
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
-_FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
-_UNREADABLE = ("string", "float8", "float4", "int4", "int2", "complex")
 _CUDA, _TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 #: These compile nodes, so an attempt to save the graph fails, and only after all that work.
 _COMPILING = ("tensorrt", "nvtensorrtrtx", "migraphx", "openvino", "qnn", "coreml", "nnapi", "vitisai", "dnnl")
@@ -35,9 +30,9 @@ def _prepare_nvidia(options: dict[str, str]) -> None:
         onnxruntime.preload_dlls()
 
 
-class Engine:
+class Engine(plain.Engine):
     def __init__(self, request: dict[str, Any]) -> None:
-        self.request = request
+        super().__init__(request)
         available = onnxruntime.get_available_providers()
         wanted = request["provider"].lower().replace("executionprovider", "")
         matches = [name for name in available if name.lower() == f"{wanted}executionprovider"]
@@ -53,20 +48,9 @@ class Engine:
             _prepare_nvidia(request["provider_options"])
 
     def load(self, extra: list[str]) -> None:
-        """`extra` are tensors to have as further outputs."""
-        model = Path(self.request["model"])
-        if self.request["mode"] == "operators" and not self.compiles and self._open_and_save(model):
-            return
-        if not extra:
-            self._open(model)
-            return
-        # Protobuf merges messages that follow each other, so a suffix turns tensors into outputs. The file lies
-        # beside the model, because its weight files are found relative to it.
-        with tempfile.NamedTemporaryFile(dir=model.parent, suffix=".onnx") as merged, model.open("rb") as source:
-            shutil.copyfileobj(source, merged)
-            merged.write(b"".join(bytes.fromhex(self.request["suffixes"][name]) for name in extra))
-            merged.flush()
-            self._open(Path(merged.name))
+        saves_graph = self.request["mode"] == "operators" and not self.compiles
+        if not (saves_graph and self._open_and_save(Path(self.request["model"]))):
+            super().load(extra)
 
     def _open_and_save(self, model: Path) -> bool:
         """Leaves the optimised graph, which tells what was fused. A provider that compiles nodes cannot save it."""
@@ -74,7 +58,7 @@ class Engine:
         options.optimized_model_filepath = str(graph)
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", weights.name)
         try:
-            self._open(model, options)
+            self.use(self.open_session(model, options))
         except Exception:  # If saving was not the cause, it is raised again without.
             graph.unlink(missing_ok=True)
         weights.unlink(missing_ok=True)
@@ -104,50 +88,23 @@ class Engine:
         folder.mkdir(parents=True, exist_ok=True)
         return {"trt_engine_cache_enable": "True", "trt_engine_cache_path": str(folder)}
 
-    def _open(self, model: Path, options: Any = None) -> None:
+    def open_session(self, model: Path, options: Any = None) -> Any:
         request, options = self.request, options or onnxruntime.SessionOptions()
         level = f"ORT_{_LEVELS[request['optimization']]}"
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = request["threads"] or 0
         options.log_severity_level = 3
         options.enable_profiling = request["mode"] == "operators"
+        if request["mode"] == "turns":  # Or one model's idle threads would spin while the other is timed.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         for key, value in request["session_config"].items():
             options.add_session_config_entry(key, value)
-        self.session = onnxruntime.InferenceSession(str(model), options, self._providers(model), enable_fallback=False)
-        self.session.disable_fallback()
-        if self.provider not in self.session.get_providers():
+        session = onnxruntime.InferenceSession(str(model), options, self._providers(model), enable_fallback=False)
+        session.disable_fallback()
+        if self.provider not in session.get_providers():
             sys.stdout.flush()  # Older runtimes ignore enable_fallback, and print the reason there.
             raise Refusal(f"{self.provider} is installed but did not start; the lines above say why.")
-        self.types = {output.name: output.type for output in self.session.get_outputs()}
-
-    def feed(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        """A build may take float32 where its source took float16, and the reverse."""
-        types = {value.name: _FLOATS.get(value.type) for value in self.session.get_inputs()}
-        return {name: arrays[name].astype(kind or arrays[name].dtype, copy=False) for name, kind in types.items()}
-
-    def infer(self, feed: dict[str, Any]) -> None:
-        self.session.run(None, feed)
-
-    def unreadable(self, name: str) -> str | None:
-        kind = self.types[name]
-        readable = kind.startswith("tensor(") and not any(word in kind for word in _UNREADABLE)
-        return None if readable else f"its type, {kind}, cannot be dumped"
-
-    def fetch(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str]]:
-        """Each tensor and its type's name. bfloat16, which NumPy lacks, comes as its bits."""
-        if all(self.types[name] != "tensor(bfloat16)" for name in names):
-            return [(array, array.dtype.name) for array in self.session.run(names, feed)]
-        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
-        fetched = []
-        for value in self.session.run_with_ort_values(names, values):
-            if value.data_type() == "tensor(bfloat16)":
-                bits = np.empty(value.shape(), np.uint16)
-                ctypes.memmove(bits.ctypes.data, value.data_ptr() if bits.size else 0, bits.nbytes)
-                fetched.append((bits, "bfloat16"))
-            else:
-                array = value.numpy().copy()
-                fetched.append((array, array.dtype.name))
-        return fetched
+        return session
 
     def save_profile(self) -> None:
         Path(self.session.end_profiling()).rename("profile.json")

@@ -3,7 +3,7 @@
 import bisect
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from goldrun.models.operations import LOOKUPS, VIEWS, Operation, UnknownWork, count_operations, is_product
+from goldrun.models.operations import LOOKUPS, VIEWS, Operation, count_operations, is_product
 from goldrun.runtimes.intervals import union_length
+from goldrun.runtimes.recording import Recording, recording_of
 from goldrun.schemas.errors import DeviceError, InputError
+from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime, Origin, Slice
 
 Event = Mapping[str, Any]
@@ -246,3 +248,9 @@ def read_recording(events: Sequence[Event], warmup: int) -> OperatorProfile:
         idle_ps=_idle_us(kernels, runs) * _PS_PER_US,
         timeline=_slices(kernels, runs[0][0]),
     )
+
+
+def read_export(path: Path, warmup: int, events_in: Callable[[Path], Any]) -> Recording | None:
+    """Returns None for anything but this runtime's trace."""
+    is_own = path.is_file() and any(event.get("name") == "model_run" for event in events_in(path))
+    return recording_of(read_recording(events_in(path), warmup)) if is_own else None

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from . import Refusal
+from goldrun.runner import Refusal
 
 # Importing openvino sends an event if it can import this.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from goldrun.models.operations import GATES, Operation, UnknownWork, count_operations
+from goldrun.models.operations import GATES, Operation, count_operations
+from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime, Origin
 
 _BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "i8": 1}

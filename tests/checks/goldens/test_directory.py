@@ -4,10 +4,10 @@ import pytest
 
 from goldrun import InputError
 from goldrun.checks.goldens.directory import open_goldens
-from goldrun.checks.tensors import operand
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.records import ModelFacts, Operator
 from goldrun.schemas.tensors import TensorSpec
+from goldrun.tensors.manifest import operand
 from tests.ascend import pack, tensor, write_dump, write_golden
 from tests.project import mlp
 
@@ -23,7 +23,7 @@ def values(project, samples=("0",), shapes=None, **formats):
     golden = {"path": project.folder / "g", "tensors": formats}
     config = Config(name="n", app={"kind": "onnx", "model": "m"}, golden=golden, dims={"N": 1})
     goldens = open_goldens(project.folder / "g", samples, config, model, project.store.cache)
-    return {key: operand(goldens, *key).whole().tolist() for key in goldens.tensors}
+    return {key[:2]: operand(goldens, *key).whole().tolist() for key in goldens.tensors}
 
 
 @pytest.mark.parametrize("file", ["_net_out:0", "_net_out_0", "%2Fnet%2Fout%3A0", "net/out:0"])

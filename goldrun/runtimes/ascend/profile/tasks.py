@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from goldrun.profiles.tree import LEAVES, Reals, Recording, nullable, reals, sums
 from goldrun.runtimes.ascend.profile.sheets import TEXTS, Header, find_header, numbers, read_cells
 from goldrun.runtimes.ascend.profile.work import estimate
 from goldrun.runtimes.intervals import union_length
+from goldrun.runtimes.recording import LEAVES, Reals, Recording, nullable, reals, sums
 from goldrun.schemas.errors import InputError
 
 #: Wide enough for nanoseconds since 1970. A float64 resolves only a quarter of a microsecond there.

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from goldrun.profiles.tree import Recording
 from goldrun.runtimes.ascend.profile.tasks import EXACT, summarise_tasks
+from goldrun.runtimes.recording import Recording
 
 _DEVICE = "Ascend Hardware"
 _LINKS = ("HCCL", "Communication")

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from math import prod
 
-from goldrun.models.operations import Operation, Shape, UnknownWork, count_operations
+from goldrun.models.operations import Operation, Shape, count_operations
+from goldrun.schemas.graphs import UnknownWork
 
 _BYTES = {
     "FLOAT": 4, "FLOAT16": 2, "BF16": 2, "DOUBLE": 8, "BOOL": 1, "INT4": 0.5, "INT8": 1, "UINT8": 1, "INT16": 2,

@@ -4,12 +4,16 @@ import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from prefect import Task, task
+from prefect import State, Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import task_run
 
+from goldrun.devices.kinds import site_of
+from goldrun.devices.site import DeviceSite
+from goldrun.schemas.errors import TransientError
+from goldrun.schemas.plans import Lease
 from goldrun.system.locks import host_work
 from goldrun.system.progress import log
 from goldrun.system.stopping import current_stop
@@ -36,8 +40,8 @@ def _begin(name: str) -> None:
     log.info(name, extra={"stage": name})
 
 
-def stage(name: str, *, on_device: bool = False) -> Callable[[Callable[P, R]], Task[P, R]]:
-    """A named task that reports its progress. Unless it works `on_device`, it waits while the host is timed.
+def stage(name: str, *, host_only: bool = True) -> Callable[[Callable[P, R]], Task[P, R]]:
+    """Makes a named task that reports its progress. One that works on the host only waits while that is timed.
 
     Prefect never caches it. Its cache goes by file names and trusts them; goldrun's goes by content.
     """
@@ -46,9 +50,26 @@ def stage(name: str, *, on_device: bool = False) -> Callable[[Callable[P, R]], T
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
             _begin(name)
-            with nullcontext() if on_device else host_work():
+            with host_work() if host_only else nullcontext():
                 return function(*args, **kwargs)
 
         return task(name=name, cache_policy=NO_CACHE, persist_result=False)(run)
 
     return decorate
+
+
+@contextmanager
+def at_site(lease: Lease) -> Iterator[DeviceSite]:
+    """Marks the body of a task that works on the device, and that a flow calls through `retrying`."""
+    with site_of(lease).board.trying():
+        yield site_of(lease)
+
+
+def _has_lost_the_link(task: object, task_run: object, state: State[Any]) -> bool:
+    return isinstance(state.result(raise_on_failure=False), TransientError)
+
+
+def retrying(work: Task[P, R], lease: Lease) -> Task[P, R]:
+    """Has Prefect try the task again after a lost link, as often as the device's config says."""
+    pauses_s = site_of(lease).board.pauses_s
+    return work.with_options(retries=len(pauses_s), retry_delay_seconds=pauses_s, retry_condition_fn=_has_lost_the_link)

@@ -1,0 +1,125 @@
+"""Diagnoses a case: its own dumps first, and then further trials for whatever its failure leaves open."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from goldrun.diagnosis.hidden import describe_hiding, most_that_can_be_watched
+from goldrun.diagnosis.inquiry import Inquiry
+from goldrun.flows.search import search_precision
+from goldrun.flows.trial import dumping_trial, lease_for
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.diagnoses import Diagnosis
+from goldrun.schemas.errors import GoldrunError, explain
+from goldrun.schemas.outcomes import Outcome
+from goldrun.schemas.plans import CasePlan, Evidence, Measured, Saved
+from goldrun.schemas.records import Batch, Verdict
+from goldrun.store.results import CaseFolder, folder_of, scratch_of
+from goldrun.system.progress import log
+from goldrun.tasks.compare import outputs_fail
+from goldrun.tasks.diagnose import diagnose, diagnose_again
+from goldrun.tasks.golden import make_batch_goldens
+from goldrun.tensors.manifest import TensorFolder
+
+_NO_ROOM = "To follow the failure further, raise profile.dump_budget_mb to one sample's dumps."
+
+
+def can_diagnose(plan: CasePlan) -> bool:
+    return plan.config.diagnose.enabled and context_of(plan).reference is not None
+
+
+def problem_of(plan: CasePlan, error: Exception) -> str:
+    """The verdict stands, whatever goes wrong in explaining it."""
+    if not isinstance(error, GoldrunError):
+        folder_of(plan).write_traceback(error)
+    return f"The diagnosis broke off. {explain(error)}"
+
+
+def _dumped_names(trial: Measured) -> list[str]:
+    assert trial.folder
+    return TensorFolder.read(CaseFolder(trial.folder).dumps).names
+
+
+def _follow_up(
+    evidence: Evidence, inquiry: Saved[Inquiry], sample: int, own: Measured | None
+) -> tuple[Saved[Inquiry], str | None]:
+    """Finds dumps in which a failing sample fails too. It also returns a note, if dumping hides the fault.
+
+    `own` is the case's trial, if that dumped the sample.
+    """
+    if own and outputs_fail(evidence, own, sample):
+        return inquiry, None
+    plan, outputs = evidence.plan, context_of(evidence.plan).network.outputs
+    goldens = None if own else make_batch_goldens(evidence, Saved.of(Batch((sample,)), scratch_of(plan)))
+    with lease_for(plan, "diagnose") as lease:
+
+        def dumping(tensors: Collection[str] | None) -> AbstractContextManager[Measured]:
+            batch = Batch((sample,), None if tensors is None else tuple(tensors))
+            return dumping_trial("diagnose", evidence, batch, lease)
+
+        def still_fails(tensors: Collection[str]) -> bool:
+            with dumping(tensors) as trial:
+                return outputs_fail(evidence, trial, sample)
+
+        if own:
+            dumped = _dumped_names(own)
+        else:
+            log.info("dumping sample %d, on which the outputs fail", sample)
+            with dumping(None) as trial:
+                if outputs_fail(evidence, trial, sample):
+                    return diagnose_again(evidence, inquiry, trial, sample, goldens), None
+                dumped = _dumped_names(trial)
+        log.info("dumping hides the fault; narrowing it down")
+        inner = [name for name in dumped if name not in outputs]
+        if (watched := most_that_can_be_watched(inner, still_fails)) is not None:
+            with dumping(watched) as trial:
+                inquiry = diagnose_again(evidence, inquiry, trial, sample, goldens)
+    return inquiry, describe_hiding(inner, watched, has_culprit=bool(inquiry.read().culprits))
+
+
+def _ever_fuller(
+    evidence: Evidence, own: Measured, verdict: Verdict, batches: Sequence[Batch], begun: Saved[Inquiry] | None
+) -> Iterator[Diagnosis]:
+    """Yields the diagnosis after each step, so that an error in the next loses nothing."""
+    settings, failing = evidence.plan.config.diagnose, verdict.failing_samples
+    dumped = evidence.inputs.first(evidence.plan.config.profile.dump_samples)
+    inquiry = diagnose(evidence, verdict, begun)
+    yield (found := inquiry.read().diagnosis)
+    if failing and dumped and not (batches and found.culprits and not settings.search):
+        if any(batch.tensors for batch in batches):
+            found = replace(found, notes=(*found.notes, _NO_ROOM))
+        else:
+            sample = next((each for each in failing if each in dumped), failing[0])
+            inquiry, hiding = _follow_up(evidence, inquiry, sample, own if sample in dumped and not batches else None)
+            found = inquiry.read().diagnosis
+            found = replace(found, hidden_by_dumping=True, notes=(*found.notes, hiding)) if hiding else found
+        yield found
+    if settings.search and verdict.inaccurate:
+        remedy, why_not = search_precision(evidence, inquiry.read().ranked, own, is_batched=bool(batches))
+        yield replace(found, remedy=remedy, notes=(*found.notes, why_not) if why_not else found.notes)
+
+
+def diagnose_case(
+    evidence: Evidence,
+    own: Measured,
+    verdict: Verdict,
+    batches: Sequence[Batch],
+    begun: Saved[Inquiry] | None,
+    problem: str | None,
+) -> Diagnosis | None:
+    """Returns None where there is nothing to replay. Batches have `begun` it, and may have met a `problem`."""
+    plan, found = evidence.plan, Diagnosis(())
+    is_gate = plan.config.diagnose.fail_on_culprit
+    if not (can_diagnose(plan) and (plan.config.profile.dump_samples or verdict.inaccurate or is_gate)):
+        return None
+    try:
+        for step in _ever_fuller(evidence, own, verdict, batches, begun):
+            found = step
+    except Exception as error:
+        problem = problem or problem_of(plan, error)
+    failures = {
+        each.operator: f"diagnose.fail_on_culprit is set, and {each.operator} is at fault" for each in found.culprits
+    }
+    outcomes = [Outcome(f"diagnosis.{operator}", "failed", reason) for operator, reason in failures.items()]
+    outcomes.append(Outcome("diagnosis", "unchecked" if problem else "passed", problem))
+    return replace(found, problem=problem, outcomes=tuple(outcomes) if is_gate else ())

@@ -1,0 +1,98 @@
+"""A trial is the unit of work: one build, on one device, under one lease."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from prefect import flow
+
+from goldrun.devices.kinds import leasing, site_of
+from goldrun.flows.interruptions import unmasking_interruptions
+from goldrun.runtimes.context import context_of
+from goldrun.schemas.errors import GoldrunError, exit_code_of, explain
+from goldrun.schemas.plans import CasePlan, Evidence, Lease, Measured, Saved, Trial
+from goldrun.schemas.records import Batch, Build, Verdict
+from goldrun.store.results import folder_of, scratch_of
+from goldrun.tasks._stage import retrying
+from goldrun.tasks.build import build_tapped
+from goldrun.tasks.compare import compare
+from goldrun.tasks.convert import convert
+from goldrun.tasks.deploy import deploy
+from goldrun.tasks.profile import count, dump_tensors, time_app, time_in_turns, time_operators
+
+OWN_TRIAL = "measure"
+
+
+class TrialError(GoldrunError):
+    """A trial broke off. It keeps what was measured until then."""
+
+    def __init__(self, cause: Exception, measured: Measured) -> None:
+        super().__init__(explain(cause))
+        self.exit_code, self.log, self.measured = exit_code_of(cause), getattr(cause, "log", None), measured
+
+
+@flow(name="goldrun-trial", flow_run_name="{purpose}", persist_result=False, validate_parameters=False)
+def trial_flow(purpose: str, saved: Saved[Trial], build: Build, held: Lease | None, tapped: Build | None) -> Measured:
+    """It takes a lease of its own, unless a loop of trials has `held` one."""
+    trial, found, dumps, notes = saved.read(), Measured(build), None, list[str]()
+    try:
+        with unmasking_interruptions():
+            with nullcontext(held) if held else lease_for(trial.plan, purpose) as lease:
+                notes = site_of(lease).board.notes
+                deployed = retrying(deploy, lease)(saved, build, lease)
+                found = replace(found, hardware=deployed.hardware)
+                if trial.timing:
+                    timed = retrying(time_app, lease)(deployed)
+                    found = replace(found, build=timed.build, timed=timed)
+                    if trial.operators:
+                        found = replace(found, operators=retrying(time_operators, lease)(deployed, timed))
+                    if trial.counters:
+                        found = replace(found, counts=retrying(count, lease)(deployed, timed))
+                if trial.dump:
+                    dumps = retrying(dump_tensors, lease)(deployed, tapped)
+                if trial.rival:
+                    found = replace(found, turns=retrying(time_in_turns, lease)(deployed))
+            folder = convert(saved, found.timed, dumps, wait_for=[found.operators, found.counts, found.turns])
+    except Exception as error:
+        raise TrialError(error, replace(found, device_notes=tuple(notes))) from error
+    return replace(found, folder=folder, device_notes=tuple(notes))
+
+
+@contextmanager
+def lease_for(plan: CasePlan, purpose: str) -> Iterator[Lease]:
+    """What the device prints goes to the case's logs, and for any trial but the case's own to a folder in those."""
+    logs = folder_of(plan).logs
+    with leasing(plan.case, scratch_of(plan), logs if purpose == OWN_TRIAL else logs / purpose) as lease:
+        yield lease
+
+
+def run_trial(purpose: str, trial: Trial, build: Build, held: Lease | None = None) -> Measured:
+    """Runs a trial as a subflow. A runtime without dumps of its own first builds a tapped model for them."""
+    plan, scratch, tapped = trial.plan, scratch_of(trial.plan), None
+    if trial.dump and not context_of(plan).app.capabilities.own_dumps:
+        # The case's own tapped build is worth caching. Each further trial has other taps.
+        own = plan if purpose == OWN_TRIAL else replace(plan, build_cache=plan.build_cache or trial.folder / "cache")
+        tapped = build_tapped(own, trial.inputs, Saved.of(trial.dump, scratch))
+    return trial_flow(purpose, Saved.of(trial, scratch), build, held, tapped)
+
+
+@contextmanager
+def trial_folder(plan: CasePlan) -> Iterator[Path]:
+    """Yields a folder for a trial whose files are not kept."""
+    with tempfile.TemporaryDirectory(dir=scratch_of(plan)) as name:
+        yield Path(name)
+
+
+@contextmanager
+def dumping_trial(purpose: str, evidence: Evidence, batch: Batch, lease: Lease) -> Iterator[Measured]:
+    """Runs a trial that only dumps. Its files are deleted on leaving."""
+    with trial_folder(evidence.plan) as folder:
+        yield run_trial(purpose, Trial(evidence.plan, evidence.inputs, folder, dump=batch), evidence.build, lease)
+
+
+def judged_trial(purpose: str, evidence: Evidence, trial: Trial) -> tuple[Verdict, Measured]:
+    """Runs a trial of the evidence's build, and holds it against the goldens."""
+    measured = run_trial(purpose, trial, evidence.build)
+    return compare(replace(evidence, build=measured.build), measured), measured

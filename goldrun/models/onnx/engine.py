@@ -1,0 +1,73 @@
+"""The runner's engine for an ONNX model's goldens: ONNX Runtime on the CPU, with no optimisation."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+_FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
+_UNREADABLE = ("string", "float8", "float4", "int4", "int2", "complex")
+
+
+class Engine:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request = request
+
+    def open_session(self, model: Path) -> Any:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 3
+        return onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+
+    def use(self, session: Any) -> None:
+        self.session, self.types = session, {output.name: output.type for output in session.get_outputs()}
+
+    def load(self, extra: list[str]) -> None:
+        """`extra` are tensors to have as further outputs."""
+        model = Path(self.request["model"])
+        if not extra:
+            self.use(self.open_session(model))
+            return
+        # Protobuf merges messages that follow each other, so a suffix turns tensors into outputs. Weight files are
+        # found relative to the model, so a model that has some is merged beside them.
+        folder = model.parent if self.request["has_weight_files"] else Path()
+        with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx") as merged, model.open("rb") as source:
+            shutil.copyfileobj(source, merged)
+            merged.write(b"".join(bytes.fromhex(self.request["suffixes"][name]) for name in extra))
+            merged.flush()
+            self.use(self.open_session(Path(merged.name)))
+
+    def feed(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        """A build may take float32 where its source took float16, and the reverse."""
+        types = {value.name: _FLOATS.get(value.type) for value in self.session.get_inputs()}
+        return {name: arrays[name].astype(kind or arrays[name].dtype, copy=False) for name, kind in types.items()}
+
+    def infer(self, feed: dict[str, Any]) -> None:
+        self.session.run(None, feed)
+
+    def unreadable(self, name: str) -> str | None:
+        kind = self.types[name]
+        readable = kind.startswith("tensor(") and not any(word in kind for word in _UNREADABLE)
+        return None if readable else f"its type, {kind}, cannot be dumped"
+
+    def fetch(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str]]:
+        """Each tensor and its type's name. bfloat16, which NumPy lacks, comes as its bits."""
+        if all(self.types[name] != "tensor(bfloat16)" for name in names):
+            return [(array, array.dtype.name) for array in self.session.run(names, feed)]
+        values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
+        fetched = []
+        for value in self.session.run_with_ort_values(names, values):
+            if value.data_type() == "tensor(bfloat16)":
+                bits = np.empty(value.shape(), np.uint16)
+                ctypes.memmove(bits.ctypes.data, value.data_ptr() if bits.size else 0, bits.nbytes)
+                fetched.append((bits, "bfloat16"))
+            else:
+                array = value.numpy().copy()
+                fetched.append((array, array.dtype.name))
+        return fetched

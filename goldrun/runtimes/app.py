@@ -1,0 +1,129 @@
+"""A case's app is its model on its runtime. It gives every runtime dumps and paired timings, whatever that offers."""
+
+import math
+import statistics
+import time
+from dataclasses import replace
+
+from goldrun.models.recipe import recipe_of, with_absorbed_activations
+from goldrun.schemas.config.apps import AppConfig, ModelChoice
+from goldrun.schemas.config.root import ProfileConfig
+from goldrun.schemas.errors import ConfigError, DeviceError, suggest
+from goldrun.schemas.executions import Dump, Execution, Exported, Form, Profile, Round, Time, Turns
+from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site
+from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.tensors import RawTensor
+from goldrun.tensors.names import matches
+
+#: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
+_RUNS_IN_A_TURN = 10
+
+
+def _named(execution: Execution, build: Build, tensors: tuple[str, ...] = ()) -> RawDumps:
+    """Gives outputs that came back by position the names of the source's tensors."""
+    if not execution.outputs:
+        return execution.tensors
+    recipe = recipe_of(build)
+    for sample, files in execution.outputs.items():
+        if len(files) != len(recipe.outputs):
+            raise DeviceError(f"The runtime gave {len(files)} outputs for sample {sample}, not {len(recipe.outputs)}.")
+    found = (
+        RawTensor(name, sample, path)
+        for sample, files in execution.outputs.items()
+        for name, path in zip(recipe.outputs, files, strict=True)
+    )
+    return recipe.as_source(RawDumps(tuple(found)), tensors)
+
+
+class CaseApp:
+    def __init__(self, config: AppConfig, runtime: Runtime, model: Model | None, reference: Model | None) -> None:
+        self.runtime, self.capabilities = runtime, runtime.capabilities
+        self._config, self._choice, self._model, self._reference = config, config.chosen_model(), model, reference
+
+    def describe(self) -> ModelFacts | None:
+        """Returns the facts of the app's own model. Raises ConfigError for settings that cannot work with it."""
+        facts = self._model.describe() if self._model else None
+        if facts and self._choice:
+            self._check_precision(self._choice, facts)
+        return (self.runtime.describe() if isinstance(self.runtime, DescribingRuntime) else None) or facts
+
+    def _check_precision(self, choice: ModelChoice, facts: ModelFacts) -> None:
+        if facts.precision == "int8" and choice.precision in ("fp16", "bf16"):
+            problem = f"{facts.path.name} is already quantised. Use int8, or start from the float model."
+            raise ConfigError(problem, key=("app", "precision"))
+        if (precision := choice.precision or facts.precision) not in self.capabilities.forms:
+            offered = ", ".join(self.capabilities.forms)
+            raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
+        operators, key = [operator.name for operator in facts.tensors.values()], ("app", "keep_float")
+        for pattern in choice.keep_float:
+            if not any(matches(pattern, name) for name in operators):
+                raise ConfigError(f"{pattern!r} matches no operator. {suggest(pattern, operators, most=5)}", key=key)
+        if choice.keep_float and facts.precision != "fp32":
+            raise ConfigError(f"needs a float32 model, and this one is {facts.precision}.", key=key)
+
+    @property
+    def can_keep_float(self) -> bool:
+        """It can if goldrun itself lowers a float32 model."""
+        if not (self._model and self._choice) or self._model.describe().precision != "fp32":
+            return False
+        return self.capabilities.forms[self._choice.precision or "fp32"] not in ("source", "fp32")
+
+    def _export(self, inputs: InputSet, taps: tuple[str, ...]) -> Exported | None:
+        if not (self._model and self._choice):
+            return None
+        precision = self._choice.precision or self._model.describe().precision
+        lowering, kept = self.capabilities.forms[precision], self._choice.keep_float if self.can_keep_float else ()
+        form = Form(lowering, precision, self.capabilities.format, kept, inputs, self._config.build_timeout_s)
+        return self._model.export(form, taps)
+
+    def build(self, inputs: InputSet) -> Build:
+        return self.runtime.build(self._export(inputs, ()), inputs)
+
+    def _tensors_of(self, batch: Batch) -> tuple[str, ...] | None:
+        """Where there is a model, "every tensor" is every one of the reference's, or else of the app's own."""
+        model = self._reference or self._model
+        return tuple(model.describe().tensors) if model and batch.tensors is None else batch.tensors
+
+    def build_tapped(self, inputs: InputSet, batch: Batch) -> Build:
+        return self.runtime.build(self._export(inputs, self._tensors_of(batch) or ()), inputs)
+
+    def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
+        execution = self.runtime.execute(site, build, Time(inputs, profile))
+        if execution.timing is None:
+            raise DeviceError("The runtime returned no timing from the timed execution.")
+        return execution.timing, _named(execution, build)
+
+    def profile_operators(
+        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
+    ) -> OperatorProfile | None:
+        if not self.capabilities.operator_times:
+            return None
+        return self.runtime.execute(site, build, Profile(inputs, profile)).operators
+
+    def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
+        """The build is the tapped one, unless the runtime has dumps of its own."""
+        tensors = self._tensors_of(batch)
+        execution = self.runtime.execute(site, build, Dump(inputs, replace(batch, tensors=tensors)))
+        dumps = _named(execution, build, tensors or ())
+        return with_absorbed_activations(dumps, self._reference.describe().activations) if self._reference else dumps
+
+    def time_in_turns(
+        self, old: tuple[Site, Build], rival: "CaseApp", new: tuple[Site, Build], request: Turns
+    ) -> list[Round]:
+        """This app has the old build. Without the runtime's help, a round is four executions: old, new, new, old."""
+        if isinstance(self.runtime, AlternatingRuntime):
+            return self.runtime.time_in_turns(old, new, request)
+        first_sample = replace(request.inputs, sample_names=request.inputs.sample_names[:1])
+        settings, deadline = (
+            ProfileConfig(warmup=request.warmup, runs=_RUNS_IN_A_TURN),
+            time.monotonic() + request.seconds,
+        )
+        rounds: list[Round] = []
+        while not rounds or (len(rounds) < request.rounds and time.monotonic() < deadline):
+            sides = ((self, old), (rival, new), (rival, new), (self, old))
+            a, b, c, d = (
+                statistics.median(app.time(*side, first_sample, settings)[0].latency_ms) for app, side in sides
+            )
+            rounds.append(Round(math.sqrt(b * c / (a * d)), math.sqrt(a * d)))
+        return rounds

@@ -1,0 +1,135 @@
+"""The records that pass between a model, a runtime and the stages that drive them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from goldrun.schemas.config.root import ProfileConfig
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
+
+#: How a model's arithmetic is rewritten for an export. docs/plugins.md describes each.
+Lowering = Literal["source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "symmetric-int8"]
+
+
+@dataclass(frozen=True)
+class Form:
+    """What a model is to be exported as."""
+
+    lowering: Lowering = "source"
+    #: The precision that the config declares. The default is the model's own.
+    precision: Precision | None = None
+    format: str = "onnx"
+    #: These operators, by name or pattern, stay in float32.
+    keep_float: tuple[str, ...] = ()
+    #: The ranges of int8 tensors are taken from these samples.
+    calibration: InputSet | None = None
+    timeout_s: float = 3600
+
+
+@dataclass(frozen=True)
+class Exported:
+    """A model in the form that a runtime asked for. Its files are in the cache, and must not be changed."""
+
+    path: Path
+    #: These describe the source model.
+    facts: ModelFacts
+    #: A runtime that loads the file as it is returns this as its build.
+    build: Build
+
+    def built_into(self, entry: Entry) -> Build:
+        """Returns the build of a runtime that has converted the file into a cache entry."""
+        return replace(self.build, folder=entry.folder, digest=entry.digest, cached=entry.cached)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a runtime can do. Code outside its folder asks this, and never which runtime it is."""
+
+    #: For each precision that it offers, the export that it needs. A runtime without any takes no model.
+    forms: Mapping[Precision, Lowering] = field(default_factory=dict)
+    format: str = "onnx"
+    #: It shows intermediate tensors by itself. Otherwise it is given a tapped export to build.
+    own_dumps: bool = False
+    #: It can be asked for some tensors only.
+    selective_dumps: bool = True
+    operator_times: bool = False
+    #: Its timings come from an emulator.
+    emulated_timing: bool = False
+    #: What it computes on, in words, if that is not the CPU.
+    accelerator: str | None = None
+    #: Its program starts through the device's `launcher`.
+    uses_launcher: bool = False
+    #: Its timed loop runs in goldrun's runner, which can count events on its own thread.
+    counts_in_process: bool = False
+
+
+@dataclass(frozen=True)
+class Time:
+    """Asks for the plain execution: `warmup` and `runs` inferences on the first sample, and every sample's outputs."""
+
+    inputs: InputSet
+    settings: ProfileConfig
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Asks for the time of each operator, over `operator_runs` inferences."""
+
+    inputs: InputSet
+    settings: ProfileConfig
+
+
+@dataclass(frozen=True)
+class Dump:
+    """Asks for the outputs of the batch's samples and, of a runtime with its own dumps, for the batch's tensors."""
+
+    inputs: InputSet
+    batch: Batch
+
+
+Request = Time | Profile | Dump
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What a runtime found for one request. It gives its tensors either by position or by name."""
+
+    timing: Timing | None = None
+    #: For each sample, a .npy file for each output of the exported model, in that model's order.
+    outputs: Mapping[int, Sequence[Path]] = field(default_factory=dict)
+    #: These go by the source model's names.
+    tensors: RawDumps = field(default_factory=lambda: RawDumps(()))
+    operators: OperatorProfile | None = None
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Asks for two builds to be timed alternately."""
+
+    inputs: InputSet
+    rounds: int
+    #: No further round starts after this long.
+    seconds: float
+    warmup: int
+
+
+@dataclass(frozen=True)
+class Round:
+    #: The new build's latency over the old one's.
+    ratio: float
+    old_ms: float
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How the runner measures the best rate that a runtime reaches."""
+
+    #: The engine's module, and any that it imports.
+    modules: tuple[str, ...]
+    #: The engine is made with these.
+    settings: Mapping[str, Any]
+    #: The precision of the small models that it is given.
+    precision: Precision

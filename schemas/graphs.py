@@ -1,0 +1,54 @@
+"""The records that describe a model's graph, whatever wrote the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class ReplayError(Exception):
+    """The graph cannot run a node on the values that it was given."""
+
+
+class UnknownWork(Exception):
+    """Its message says why a model's shapes or operations cannot be told."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator. Types and attributes go by ONNX's names, in any kind of model."""
+
+    #: Its place in the order of execution.
+    index: int
+    name: str
+    op_type: str
+    #: These two go by slot, with an empty name for a slot that is left out.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: Each tensor that it needs is here once, those that a loop's body takes from outside too.
+    reads: tuple[str, ...]
+    #: Only whole numbers, lists of them and text are kept.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    #: The part of the source that it came from, such as a PyTorch module.
+    module: str | None = None
+    #: It is False if goldrun made the name up.
+    is_named: bool = True
+    #: It is False for an operator that one runtime has added to the standard.
+    is_standard: bool = True
+    is_random: bool = False
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The nodes that make one tensor from the nearest tensors that the device showed."""
+
+    tensor: str
+    #: Their indices are in the order of execution.
+    nodes: tuple[int, ...]
+    inputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Size:
+    shape: tuple[int, ...]
+    #: It is None for real numbers, which take as much as the build's precision says.
+    element_bytes: int | None
