@@ -133,3 +133,5 @@ class Calibration:
     settings: Mapping[str, Any]
     #: The precision of the small models that it is given.
     precision: Precision
+    #: Whether their int8 products must be signed with zero points of 0, and quantise their own weights.
+    symmetric: bool = False

@@ -1,13 +1,18 @@
 """What an export did to a model: where each of the source's tensors now lives, and what to tell the user."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
-from goldrun.schemas.records import Build, RawDumps
 from goldrun.schemas.tensors import Quantisation
+
+if TYPE_CHECKING:  # The records bring in the whole config, which the lowering program would wait half a second for.
+    from goldrun.schemas.records import Build, RawDumps
 
 RECIPE_FILE = "recipe.json"
 _FUSED = "the build fused it away"
@@ -45,7 +50,8 @@ class Recipe:
             for name, point in originals.get(raw.name, ())
         )
         skipped = {name: why for tensor, why in dumps.skipped.items() for name, _ in originals.get(tensor, ())}
-        return RawDumps(renamed, skipped | {name: _FUSED for name in tensors if name not in self.points})
+        skipped |= {name: _FUSED for name in tensors if name not in self.points}
+        return replace(dumps, tensors=renamed, skipped=skipped)
 
     def write(self, folder: Path) -> None:
         (folder / RECIPE_FILE).write_bytes(_STORED.dump_json(self))
@@ -70,4 +76,4 @@ def with_absorbed_activations(dumps: RawDumps, activations: Mapping[str, str]) -
     }
     skipped = {name: why for name, why in dumps.skipped.items() if name not in moved.values()}
     tensors = tuple(replace(raw, name=moved.get(raw.name, raw.name)) for raw in dumps.tensors)
-    return RawDumps(tensors, skipped | dict.fromkeys(moved, _FUSED))
+    return replace(dumps, tensors=tensors, skipped=skipped | dict.fromkeys(moved, _FUSED))

@@ -34,7 +34,7 @@ def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict
 
     def make(folder: Path) -> None:
         log.info("calibrating the device's peaks")
-        models = calibration_models.calibration_models(own.precision) if own else []
+        models = calibration_models.calibration_models(own.precision, symmetric=own.symmetric) if own else []
         asked = request | {"models": [{"file": m.file, "shape": m.shape, "flops": m.flops} for m in models]}
         files = {model.file: model.content for model in models} | runner_files(asked, own.modules if own else ())
         results = site.execute(

@@ -18,15 +18,18 @@ class CalibrationModel:
     flops: int
 
 
-def _chain(op_type: str, shape: tuple[int, ...], weight_shape: tuple[int, ...], precision: str) -> CalibrationModel:
+def _chain(
+    op_type: str, shape: tuple[int, ...], weight_shape: tuple[int, ...], precision: str, *, symmetric: bool
+) -> CalibrationModel:
     width, depth, random = weight_shape[0], prod(weight_shape[1:]), np.random.default_rng(0)
     real = np.float16 if precision == "fp16" else np.float32
     spread = (1, width, *[1] * (len(shape) - 2))
-    stored = {"spread": random.standard_normal(spread).astype(real), "zero": np.array(128, np.uint8)}
+    zero = np.array(0, np.int8) if symmetric else np.array(128, np.uint8)
+    stored = {"spread": random.standard_normal(spread).astype(real), "zero": zero}
     stored |= {"step": np.array(0.05, np.float32), "weight_step": np.array(depth**-0.5 / 32, np.float32)}
     stored |= {"weight_zero": np.array(0, np.int8)}
     codes = random.integers(-56, 57, weight_shape, np.int8)
-    stored["weights"] = codes if precision == "int8" else (codes * stored["weight_step"]).astype(real)
+    stored["weights"] = codes if precision == "int8" and not symmetric else (codes * stored["weight_step"]).astype(real)
     nodes: list[NodeProto] = []
 
     def add(kind: str, *inputs: str, **attributes: object) -> str:
@@ -40,7 +43,8 @@ def _chain(op_type: str, shape: tuple[int, ...], weight_shape: tuple[int, ...], 
     for _ in range(_LAYERS):
         operands = [value, "weights"]
         if precision == "int8":
-            operands = [stepped(value), add("DequantizeLinear", "weights", "weight_step", "weight_zero")]
+            weights = add("QuantizeLinear", "weights", "weight_step", "weight_zero") if symmetric else "weights"
+            operands = [stepped(value), add("DequantizeLinear", weights, "weight_step", "weight_zero")]
         value = add(op_type, *operands, **({"pads": [1] * 4} if op_type == "Conv" else {}))
     result = add("Cast", add("ReduceMax", stepped(value) if precision == "int8" else value), to=TensorProto.FLOAT)
     used = {name for node in nodes for name in node.input}
@@ -56,9 +60,9 @@ def _chain(op_type: str, shape: tuple[int, ...], weight_shape: tuple[int, ...], 
     return CalibrationModel(f"{op_type}.onnx", model.SerializeToString(), shape, flops)
 
 
-def calibration_models(precision: str) -> list[CalibrationModel]:
-    """Runtimes differ in which of the two they do best."""
+def calibration_models(precision: str, *, symmetric: bool = False) -> list[CalibrationModel]:
+    """Runtimes differ in which of the two they do best. `symmetric` is as in `Calibration`."""
     return [
-        _chain("MatMul", (1024, 1), (512, 512), precision),
-        _chain("Conv", (1, 1, 56, 56), (128, 128, 3, 3), precision),
+        _chain("MatMul", (1024, 1), (512, 512), precision, symmetric=symmetric),
+        _chain("Conv", (1, 1, 56, 56), (128, 128, 3, 3), precision, symmetric=symmetric),
     ]

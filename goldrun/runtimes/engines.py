@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from goldrun.models.copies import MODEL_FOLDER
-from goldrun.models.onnx.facts import MODEL_FILE, has_external_weights
+from goldrun.models.onnx import MODEL_FILE
+from goldrun.models.onnx.facts import has_external_weights
 from goldrun.models.onnx.walking import output_suffixes
 from goldrun.models.recipe import recipe_of
 from goldrun.runner.host import read_result, runner_command, runner_files, tensors_in

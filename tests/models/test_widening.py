@@ -5,8 +5,8 @@ import onnx
 import onnxruntime
 import pytest
 
+from goldrun.models.onnx import KEPT_FILE
 from goldrun.models.onnx import lowering as precision
-from goldrun.models.onnx.facts import KEPT_FILE
 from tests.project import make_model
 
 

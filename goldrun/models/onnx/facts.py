@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from goldrun.models.copies import model_digest
+from goldrun.models.onnx import MODEL_FILE
 from goldrun.models.onnx.indices import IndexLimits
 from goldrun.models.onnx.walking import all_graphs, all_nodes, consumers, is_random, operator_name, stored_tensors
 from goldrun.models.recipe import RECIPE_FILE
@@ -22,11 +23,6 @@ from goldrun.schemas.tensors import TensorSpec
 from goldrun.store.cache import Cache
 from goldrun.store.sources import fetch, fetched
 from goldrun.system.hashing import file_digest
-
-#: The model's file name in every build, so that a build depends on content alone.
-MODEL_FILE = "model.onnx"
-#: It lies beside a model that is to be lowered, and lists the tensors whose operators stay in float32.
-KEPT_FILE = "kept.json"
 
 _QUANTISED = (
     "QLinear",

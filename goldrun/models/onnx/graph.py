@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
 from goldrun.models.network import PRODUCTS
-from goldrun.models.onnx.facts import MODEL_FILE, has_external_weights
+from goldrun.models.onnx import MODEL_FILE
+from goldrun.models.onnx.facts import has_external_weights
 from goldrun.models.onnx.sizes import find_sizes
 from goldrun.models.onnx.walking import all_graphs, is_random, operator_name, output_suffixes, size_tensors, subgraphs
 from goldrun.models.recipe import recipe_of

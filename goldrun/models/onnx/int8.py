@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from numpy.typing import NDArray
 from onnxruntime import quantization
 
-from goldrun.models.onnx.walking import operator_name
+from goldrun.models.onnx.editing import name_nodes
 from goldrun.schemas.errors import BuildError
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import load
@@ -79,6 +80,22 @@ def _after_folding(source: Path, folded: onnx.GraphProto, kept: set[str]) -> set
     return found
 
 
+def _name_and_unshare(path: Path) -> None:
+    """Names the nodes, and gives each product its own copy of a shared weight.
+
+    On x86 without VNNI, the runtime rewrites an int8 weight once for each reader, and fails at the second.
+    """
+    model = ir.load(path)
+    name_nodes(model.graph)
+    for node in (node for node in model.graph if node.op_type in _PRODUCTS):
+        for slot, weight in enumerate(node.inputs[:2]):
+            if weight and weight.is_initializer() and len(weight.uses()) > 1:
+                own = ir.Value(name=f"{weight.name}__{node.name}_{slot}", const_value=weight.const_value)
+                model.graph.register_initializer(own)
+                node.replace_input_with(slot, own)
+    ir.save(model, path)
+
+
 def quantise(
     source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str], symmetric: bool = False
 ) -> None:
@@ -89,18 +106,15 @@ def quantise(
     """
     folded = source.with_name("folded.onnx")
     _fold(source, folded)
-    model = onnx.load(folded)
-    taken: set[str] = set()
-    for index, node in enumerate(model.graph.node):
-        node.name = operator_name(node, index) + (f"_{index}" if node.name in taken else "")
-        taken.add(node.name)
+    _name_and_unshare(folded)
+    graph = onnx.load(folded, load_external_data=False).graph
     # A model without products gets the quantiser's own choice of operators.
-    chosen = _nodes_to_quantise(model.graph, _after_folding(source, model.graph, kept))
+    chosen = _nodes_to_quantise(graph, _after_folding(source, graph, kept))
     if kept and not chosen:
-        onnx.save(model, target, save_as_external_data=external, location=f"{target.name}.data")
+        onnx.save(onnx.load(folded), target, save_as_external_data=external, location=f"{target.name}.data")
         return
     quantization.quantize_static(
-        model,
+        folded,
         target,
         _Calibration(inputs),
         quant_format=quantization.QuantFormat.QDQ,

@@ -13,7 +13,8 @@ import onnx
 import onnxruntime
 
 from goldrun.models.copies import MODEL_FOLDER, copy_model, fixed_copy
-from goldrun.models.onnx.facts import KEPT_FILE, MODEL_FILE, load_model
+from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
+from goldrun.models.onnx.facts import load_model
 from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.models.onnx.quantised import dump_points
 from goldrun.models.recipe import RECIPE_FILE, DumpPoint, Recipe, recipe_of

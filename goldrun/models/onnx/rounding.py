@@ -4,111 +4,110 @@ ONNX Runtime's CPU provider runs a float16 graph in float32 and drops the roundi
 So the graph stays float32, and each result passes through a pair of casts that the runtime must keep.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
+import onnx_ir as ir
 
 from goldrun.models.onnx.types import element_types
-from goldrun.models.onnx.walking import all_graphs, all_nodes, constants, consumers, size_tensors, stored_tensors
+from goldrun.models.onnx.walking import size_tensors
 from goldrun.schemas.dtypes import numpy_dtype
 
-HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+FLOAT = ir.DataType.FLOAT
+HALF_TYPES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+#: These end the names of the tensors that hold a result before it is rounded, and in the narrow type.
+EXACT, ROUNDED = "__exact", "__rounded"
 
 
-def widen(model: onnx.ModelProto) -> None:
+def _values(model: ir.Model) -> list[ir.Value]:
+    given = [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
+    return given + [value for node in model.graph.all_nodes() for value in node.outputs]
+
+
+def _change_stored(value: ir.Value, change: Callable[[ir.TensorProtocol], ir.TensorProtocol]) -> None:
+    """Replaces the tensor that a weight, a Constant or a ConstantOfShape stores. Other values store none."""
+    if value.const_value:
+        value.const_value = change(value.const_value)
+    elif (node := value.producer()) and node.op_type.startswith("Constant") and "value" in node.attributes:
+        node.attributes.add(ir.AttrTensor("value", change(node.attributes["value"].as_tensor())))
+
+
+def _widened(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+    if tensor.dtype not in HALF_TYPES:
+        return tensor
+    return ir.LazyTensor(lambda: ir.tensor(tensor.numpy().astype(np.float32)), FLOAT, ir.Shape(tensor.shape.numpy()))
+
+
+def widen(model: ir.Model) -> None:
     """Turns every float16 and bfloat16 tensor of the model into float32."""
-    for tensor in stored_tensors(model):
-        if tensor.data_type in HALF_TYPES:
-            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-    for graph in all_graphs(model.graph):
-        for value in (*graph.input, *graph.output, *graph.value_info):
-            if value.type.tensor_type.elem_type in HALF_TYPES:
-                value.type.tensor_type.elem_type = TensorProto.FLOAT
-    for node in all_nodes(model.graph):
-        for attribute in node.attribute:
-            if attribute.name in ("to", "dtype") and attribute.i in HALF_TYPES:
-                attribute.i = TensorProto.FLOAT
+    for value in _values(model):
+        _change_stored(value, _widened)
+        if value.dtype in HALF_TYPES:
+            value.dtype = FLOAT
+    for node in model.graph.all_nodes():
+        for attribute in list(node.attributes.values()):
+            if attribute.name in ("to", "dtype") and attribute.value in HALF_TYPES:
+                node.attributes.add(ir.AttrInt64(attribute.name, FLOAT))
 
 
-def _round_constant(tensor: TensorProto, half: int) -> bool:
-    """Rounds in place. Returns whether a value was out of range."""
-    dtype = helper.tensor_dtype_to_np_dtype(half)
-    values = numpy_helper.to_array(tensor)
-    largest = np.float32(ml_dtypes.finfo(dtype).max)
-    # Converters clamp too: a mask of -3.4e38 would become -inf, and 0 * -inf is NaN.
-    too_large = np.isfinite(values) & (np.abs(values) > largest)
-    values = np.where(too_large, np.copysign(largest, values), values)
-    tensor.CopyFrom(numpy_helper.from_array(np.asarray(values.astype(dtype).astype(np.float32)), tensor.name))
-    return bool(too_large.any())
+def _round_stored(value: ir.Value, half: ir.DataType, clamped: list[str]) -> None:
+    def rounded(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        values, largest = tensor.numpy(), np.float32(ml_dtypes.finfo(half.numpy()).max)
+        # Converters clamp too: a mask of -3.4e38 would become -inf, and 0 * -inf is NaN.
+        if (too_large := np.isfinite(values) & (np.abs(values) > largest)).any():
+            values = np.where(too_large, np.copysign(largest, values), values)
+            clamped.append(str(value.name))
+        return _widened(ir.tensor(values.astype(half.numpy())))
+
+    _change_stored(value, rounded)
 
 
-def _rounding(source: str, target: str, name: str, half: int) -> list[NodeProto]:
-    return [
-        helper.make_node("Cast", [source], [rounded_name(name)], f"{name}__round", to=half),
-        helper.make_node("Cast", [rounded_name(name)], [target], f"{name}__widen", to=TensorProto.FLOAT),
+def _insert_casts(value: ir.Value, half: ir.DataType, exact_readers: Collection[ir.Node]) -> None:
+    """Other readers get the rounded value, which takes over the name if a node made it."""
+    name, graph, maker, readers = value.name, value.graph, value.producer(), value.uses()
+    assert graph
+    narrow = ir.Value(name=f"{name}{ROUNDED}")
+    wide = ir.Value(name=name if maker else f"{name}__input", type=value.type, shape=value.shape)
+    casts = [
+        ir.node("Cast", [value], {"to": half}, outputs=[narrow], name=f"{name}__round"),
+        ir.node("Cast", [narrow], {"to": FLOAT}, outputs=[wide], name=f"{name}__widen"),
     ]
+    for reader, slot in readers:
+        reader.replace_input_with(slot, value if reader in exact_readers else wide)
+    if maker:
+        value.name = f"{name}{EXACT}"
+        graph.outputs[:] = [wide if output is value else output for output in graph.outputs]
+        maker.append(casts)
+    else:
+        graph[0].prepend(casts)
 
 
-def rounded_name(tensor: str) -> str:
-    """The tensor that holds this one's value in the narrow type."""
-    return f"{tensor}__rounded"
+def force_rounding(
+    model: ir.Model, tensors: Collection[str], half: ir.DataType, kept: Collection[str] = ()
+) -> tuple[list[str], list[str]]:
+    """Rounds the named float32 tensors. Returns the results that it rounded, and the constants that it clamped.
+
+    The operators that make the `kept` tensors read those, their own constants and the model's inputs unrounded.
+    """
+    keepers = {node for node in model.graph if any(value.name in kept for value in node.outputs)}
+    results, clamped = list[str](), list[str]()
+    for value in (value for value in _values(model) if value.name in tensors):
+        is_constant, is_kept = ir.convenience.get_const_tensor(value) is not None, value.name in kept
+        if (is_kept or (is_constant and value.uses())) and keepers.issuperset(value.consumers()):
+            continue
+        _round_stored(value, half, clamped)
+        if value.producer() and not is_constant:
+            results.append(str(value.name))
+            _insert_casts(value, half, keepers if is_kept else ())
+        elif value in model.graph.inputs and value.uses():
+            _insert_casts(value, half, keepers)
+    return results, clamped
 
 
-def exact_name(tensor: str) -> str:
-    """The tensor that holds this one's value before it is rounded."""
-    return f"{tensor}__exact"
-
-
-def only_for(graph: GraphProto, kept: set[str]) -> set[str]:
-    """Of the `kept` tensors and the constants, those that no operator reads but the makers of kept ones."""
-    readers = consumers(graph)
-    candidates = kept | (constants(graph).keys() & readers.keys())
-    return {name for name in candidates if all(not kept.isdisjoint(node.output) for node, _ in readers.get(name, ()))}
-
-
-def read_exactly(graph: GraphProto, kept: set[str]) -> None:
-    """After `force_rounding`: the makers of `kept` tensors read those, and the model's inputs, unrounded."""
-    made = {name for node in graph.node for name in node.output}
-    unrounded = {name: exact_name(name) for name in kept if exact_name(name) in made}
-    results = kept - unrounded.keys() | set(unrounded.values())
-    unrounded |= {f"{value.name}__input": value.name for value in graph.input}
-    for node in graph.node:
-        if not results.isdisjoint(node.output):
-            node.input[:] = [unrounded.get(name, name) for name in node.input]
-
-
-def force_rounding(model: onnx.ModelProto, tensors: Collection[str], half: int) -> list[str]:
-    """Rounds the named float32 tensors to `half`. Returns the constants that had to be clamped."""
-    fixed = constants(model.graph)
-    clamped = [name for name, tensor in fixed.items() if name in tensors and _round_constant(tensor, half)]
-    # Innermost first, since replacing a graph's nodes copies their bodies.
-    for graph in reversed(list(all_graphs(model.graph))):
-        nodes: list[NodeProto] = []
-        if graph is model.graph:
-            readers = consumers(graph)
-            for value in graph.input:
-                if value.name in tensors and value.name not in fixed:
-                    nodes += _rounding(value.name, f"{value.name}__input", value.name, half)
-                    for node, slot in readers.get(value.name, ()):
-                        node.input[slot] = f"{value.name}__input"
-        for node in graph.node:
-            nodes.append(node)
-            for slot, name in enumerate(node.output):
-                if name in tensors and name not in fixed:
-                    node.output[slot] = exact_name(name)
-                    nodes += _rounding(exact_name(name), name, name, half)
-                    if node.op_type == "ConstantOfShape" and node.attribute:
-                        clamped += [name] if _round_constant(node.attribute[0].t, half) else []
-        rewritten = GraphProto(node=nodes)
-        del graph.node[:]
-        graph.node.extend(rewritten.node)
-    return clamped
-
-
-def rounded_throughout(model: onnx.ModelProto, dtype: str) -> onnx.ModelProto:
-    floats = {name for name, kind in element_types(model, None).items() if kind == TensorProto.FLOAT}
-    force_rounding(model, floats - size_tensors(model.graph), helper.np_dtype_to_tensor_dtype(numpy_dtype(dtype)))
-    return model
+def rounded_throughout(proto: onnx.ModelProto, dtype: str) -> onnx.ModelProto:
+    floats = {name for name, kind in element_types(proto, None).items() if kind == FLOAT}
+    model = ir.from_proto(proto)
+    force_rounding(model, floats - size_tensors(proto.graph), ir.DataType.from_numpy(numpy_dtype(dtype)))
+    return ir.to_proto(model)

@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
+
+if TYPE_CHECKING:
+    import onnx_ir
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 _SIZE_ARITHMETIC = {
@@ -74,7 +78,7 @@ def int_attribute(node: NodeProto, name: str, default: int) -> int:
     return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
 
 
-def operator_name(node: NodeProto, index: int) -> str:
+def operator_name(node: "NodeProto | onnx_ir.Node", index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
 
 

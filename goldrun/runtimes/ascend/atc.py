@@ -8,10 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import onnx
-
 from goldrun.models.copies import copy_model
-from goldrun.models.onnx.walking import operator_name
 from goldrun.runtimes.ascend.dumps.graph import Graph, GraphError, read_graph
 from goldrun.runtimes.ascend.toolkit import INSTALL, on_host
 from goldrun.schemas.config.ascend import AscendAppConfig
@@ -108,25 +105,23 @@ def _flags(app: AscendAppConfig, model: ModelFacts, shapes: Mapping[str, Shape])
     return [*(f"--{name}={value}" for name, value in flags.items() if value), *app.atc_flags]
 
 
-def _name_the_nodes(model: onnx.ModelProto) -> dict[str, list[str]]:
-    """Dumps pair through the nodes' names, so atc must neither invent one nor meet one twice."""
-    nodes: dict[str, list[str]] = {}
-    for index, node in enumerate(model.graph.node):
-        node.name = operator_name(node, index)
-        while node.name in nodes:
-            node.name += f"_{index}"
-        nodes[node.name] = list(node.output)
+def _prepare(path: Path, scalars: Sequence[str]) -> dict[str, list[str]]:
+    """Rewrites the model for atc and ais_bench. Returns the tensors that each of its own nodes writes."""
+    import onnx_ir as ir
+
+    from goldrun.models.onnx.editing import load_dense, name_nodes
+
+    model = ir.from_proto(load_dense(path))
+    # Dumps pair through the nodes' names, so atc must neither invent one nor meet one twice.
+    name_nodes(graph := model.graph)
+    nodes, tape = {str(node.name): [str(value.name) for value in node.outputs] for node in graph}, ir.tape.Tape(graph)
+    for slot, output in enumerate(graph.outputs):
+        if output.name in scalars:  # ais_bench cannot save an output that has no axis.
+            vector = ir.Value(name=f"{output.name}{_AS_VECTOR}", type=output.type, shape=ir.Shape([1]))
+            shape = tape.initializer(ir.tensor([1], ir.DataType.INT64), f"{vector.name}_shape")
+            graph.outputs[slot] = tape.op("Reshape", [output, shape], name=f"{vector.name}_reshape", output=vector)
+    ir.save(model, path)
     return nodes
-
-
-def _reshape_to_vectors(model: onnx.ModelProto, scalars: Sequence[str]) -> None:
-    """Gives these outputs the shape [1], since ais_bench cannot save one that has no axis."""
-    for output in (each for each in model.graph.output if each.name in scalars):
-        vector, shape = output.name + _AS_VECTOR, f"{output.name}{_AS_VECTOR}_shape"
-        model.graph.initializer.append(onnx.helper.make_tensor(shape, onnx.TensorProto.INT64, [1], [1]))
-        model.graph.node.append(onnx.helper.make_node("Reshape", [output.name, shape], [vector], f"{vector}_reshape"))
-        output.name = vector
-        output.type.tensor_type.shape.dim.add(dim_value=1)
 
 
 def _failure(what: str, result: CommandResult) -> BuildError:
@@ -136,10 +131,7 @@ def _failure(what: str, result: CommandResult) -> BuildError:
 def _convert(
     app: AscendAppConfig, model: ModelFacts, flags: list[str], scalars: Sequence[str], scratch: Path, folder: Path
 ) -> None:
-    edited = onnx.load(source := copy_model(model, scratch / "model.onnx"), load_external_data=False)
-    nodes = _name_the_nodes(edited)
-    _reshape_to_vectors(edited, scalars)
-    onnx.save(edited, source)
+    nodes = _prepare(source := copy_model(model, scratch / "model.onnx"), scalars)
     (scratch / _SWITCHES).write_text(json.dumps({"Switch": _switches(app)}, indent=1))
     (scratch / "om").mkdir()
     result = on_host(

@@ -7,7 +7,8 @@ from goldrun.runtimes.checkup import CUDA, CUDA_LIBRARIES, Checkup
 from goldrun.runtimes.engines import EngineRuntime
 from goldrun.runtimes.onnxruntime.profile import read_trace
 from goldrun.schemas.config.root import ProfileConfig
-from goldrun.schemas.executions import Capabilities, Exported
+from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.executions import Calibration, Capabilities, Exported
 from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
@@ -75,6 +76,9 @@ class OnnxRuntime(EngineRuntime):
             return None
         trace, warmup, facts = self.record_profile(site, build, profile.warmup, runs)
         return read_trace(trace, warmup, facts["provider"])
+
+    def calibration(self, site: Site, build: Build, precision: Precision) -> Calibration:
+        return replace(super().calibration(site, build, precision), symmetric=self._provider in _TENSORRT)
 
     def checkup(self) -> Checkup:
         on_nvidia = self._provider in ("cuda", *_TENSORRT)
