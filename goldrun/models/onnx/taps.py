@@ -26,8 +26,9 @@ def write_tapped(source: Path, recipe: Recipe, taps: Sequence[str], folder: Path
             points[name] = replace(point, tensor=tensor)
     tensors = dict.fromkeys(point.tensor for point in points.values() if point.tensor not in recipe.outputs)
     unknown, answers = [tensor for tensor in tensors if values[tensor].shape is None], {}
-    with contextlib.suppress(Exception):  # The runtime cannot load a model with another vendor's operators.
-        answers = ask_the_runtime(proto, folder, unknown) if unknown else {}
+    if unknown and any(node.domain for node in model.graph.all_nodes()):
+        with contextlib.suppress(Exception):  # The runtime cannot load a model with another vendor's operators.
+            answers = ask_the_runtime(proto, folder, unknown)
     for value in (values[tensor] for tensor in tensors):
         if value.name in answers:
             kind, shape = answers[value.name]
