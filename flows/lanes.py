@@ -104,7 +104,7 @@ def task_runner(executor: Executor, devices: int) -> TaskRunner[Any]:
 
 
 def run_in_lanes(jobs: Sequence[Job], resolved: Resolved, *, here: bool) -> Sequence[object]:
-    """Runs a task for each device, in a flow whose task runner is `task_runner`'s, and returns what the next must wait for."""
+    """Runs one task for each device with the flow's task runner. Returns what publishing must wait for."""
     lanes = lanes_of(jobs)
     saved = [Saved.of(lane, lane[0].store.work(lane[0].run_id)) for lane in lanes]
     if here and len(lanes) == 1:

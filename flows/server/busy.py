@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any
 
 Message = MutableMapping[str, Any]
-Receive, Send = Callable[[], Awaitable[Message]], Callable[[Message], Awaitable[None]]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 Application = Callable[[Message, Receive, Send], Awaitable[None]]
 
 _RECORDING = ("/api/flows/", "/api/flow_runs/", "/api/task_runs/")

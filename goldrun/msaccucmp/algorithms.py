@@ -112,7 +112,7 @@ class Algorithms:
         sides = (side.whole().reshape(-1)[: self.limit].astype(np.float32) for side in (actual, golden))
         try:
             cell, remark = load_function(self.scripts[name], "compare", Code.BAD_ALGORITHM)(*sides, arguments)
-        except Exception as error:  # It is the user's code.
+        except (Exception, SystemExit) as error:  # It is the user's code.
             return DECLINED, f"{name} failed: {type(error).__name__}: {error}"
         return str(cell), str(remark)
 

@@ -37,7 +37,7 @@ def by_script(raw: RawTensor, script: Path, shape: Shape | None) -> NDArray[Any]
     flat = load(stored).astype(plain_dtype(stored)).reshape(-1)
     try:
         result = function(list(stored.shape), list(shape or packing.shape or ()), flat, *groups)
-    except Exception as error:  # It is the user's code.
+    except (Exception, SystemExit) as error:  # It is the user's code.
         raise Refusal(
             f"{script} failed on {raw.path}: {type(error).__name__}: {error}", Code.CONVERTER_FAILED
         ) from error

@@ -21,6 +21,6 @@ def load_function(script: Path, name: str, code: Code) -> Callable[..., Any]:
     try:
         spec.loader.exec_module(module)
         function: Callable[..., Any] = getattr(module, name)
-    except Exception as error:  # It is the user's code.
+    except (Exception, SystemExit) as error:  # It is the user's code.
         raise Refusal(f"{script}: `{name}` cannot be loaded ({type(error).__name__}: {error}).", code) from error
     return function

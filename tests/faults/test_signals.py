@@ -18,9 +18,9 @@ from tests.project import ROOT, marked_processes, wait_until
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 #: With the longest wait after each one's start, in seconds.
 STAGES = {
-    "checking": 3, "starting": 0.4, "resolve": 0.05, "inputs": 0.03, "build": 0.03, "golden": 0.6, "deploy": 0.3, "profile-timing": 0.6,
-    "profile-operators": 0.7, "profile-dumps": 0.6, "convert": 0.02, "compare": 0.04, "diagnose": 0.08, "passed": 0.1,
-    "publish": 0.6,
+    "checking": 3, "starting": 0.4, "resolve": 0.05, "inputs": 0.03, "build": 0.03, "golden": 0.6, "deploy": 0.3,
+    "profile-timing": 0.6, "profile-operators": 0.7, "profile-dumps": 0.6, "convert": 0.02, "compare": 0.04,
+    "diagnose": 0.08, "passed": 0.1, "publish": 0.6,
 }  # fmt: skip
 FILES = {"cases", "tensors", "ops", "timings", "counters", "config", "report", "junit", "summary"}
 #: Each group shares a store. The first is the quick part.

@@ -149,6 +149,13 @@ def test_an_algorithm_of_the_users(command, project):
     assert "k" in command(*NETWORK, "-c", "mine", "-alg", "Total").rows()["a:output:0"]["CompareFailReason"]
 
 
+def test_an_algorithm_that_exits_cannot_pass_a_wrong_tensor(command, project):
+    chain(("a", X, X * 0 + 1))
+    project.write("mine/algorithm/alg_Quit.py", "def compare(a, g, args):\n    raise SystemExit(0)")
+    outcome = command(*NETWORK, "-c", "mine", "-alg", "Quit", "--check")
+    assert (outcome.code, outcome.rows()["a:output:0"]["CompareFailReason"]) == (1, "Quit failed: SystemExit: 0")
+
+
 def test_the_report_on_one_operator(command):
     golden = np.ones((3, 25_000), np.float32)
     mine = golden.copy()

@@ -126,6 +126,13 @@ def test_a_converter_of_the_users(command, project):
     assert command("convert", "-d", path, "-f", "NHWC", "-c", "mine").code == 26
 
 
+@pytest.mark.parametrize("code", ["raise SystemExit(0)", "def convert(*given):\n    raise SystemExit(0)"])
+def test_a_converter_that_exits_has_failed(command, project, code):
+    path = write_dump("d", "a", [tensor(np.float16([1, 2, 3, 0]), original_shape=(3,)) | {"layout": "NC1HWC0_C04"}])
+    project.write("mine/format_convert/convert_NC1HWC0_C04_to_NCHW.py", code)
+    assert command("convert", "-d", path, "-f", "NCHW", "-c", "mine").code == 26
+
+
 def test_a_weight_that_fits_two_orders_is_a_question_that_the_shape_answers(command):
     weights = numbered(3, 3, 1, 9)
     path = write_dump("d", "w", [tensor(weights, "FRACTAL_Z", "HWCN")])

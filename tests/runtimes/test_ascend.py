@@ -103,6 +103,14 @@ def test_a_board_that_cannot_export_gives_a_whole_report_and_a_fused_fault_is_na
     assert (again.exit_code, again.cases[0].timing.runtime["runtime"]) == (1, "ascend")
 
 
+def test_a_changed_model_is_validated_against_its_baseline_on_the_board(served, keys):
+    old = served.model(CNN, WEIGHTS | {"w3": WEIGHTS["w3"] * 2}, name="old.onnx")
+    config = served.config(**keys(profile={"dump_samples": 0, "operator_runs": 0}), validation={"budget_s": 0.01})
+    (case,) = goldrun.validate(config, old, served.store.root).cases
+    # The new outputs are half of the old ones.
+    assert (case.status, case.validation.distance) == ("failed", pytest.approx(0.5, abs=0.01))
+
+
 def test_an_application_is_profiled_by_adc_from_the_daemons_own_home(project, tmp_path, keys, ada):
     device, jobs = ada
     profile = execute(project, tmp_path, keys(device | {"npu": 1}, **APPLICATION), "profile_operators")

@@ -8,7 +8,8 @@ from goldrun import DeviceError, InputError
 from goldrun.schemas.records import RawDumps
 from goldrun.schemas.tensors import RawTensor, TensorKey
 from goldrun.tensors.convert import convert_dumps
-from goldrun.tensors.npy import open_npy
+from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.npy import load, open_npy
 
 NAMES = [
     "a/b",
@@ -79,3 +80,14 @@ def test_a_header_whose_length_is_a_newline_byte_is_read(tmp_path):
     header = b"{'descr': '<i1', 'fortran_order': False, 'shape': (2,)}".ljust(265) + b"\n"
     (tmp_path / "odd.npy").write_bytes(b"\x93NUMPY\x01\x00\x0a\x01" + header + b"\x0a\x07")
     assert open_npy(tmp_path / "odd.npy").mapped().tolist() == [10, 7]
+
+
+def test_each_step_and_part_of_a_tensor_keeps_its_own_values(tmp_path):
+    keys = [TensorKey("t", 0), TensorKey("t", 0, step=1), TensorKey("t", 1), TensorKey("t", 0, 1, part="../decoder")]
+    for number in range(4):
+        np.save(tmp_path / f"{number}.npy", np.float32([number]))
+    raw = [RawTensor("t", k.sample, tmp_path / f"{n}.npy", step=k.step, part=k.part) for n, k in enumerate(keys)]
+    convert_dumps(RawDumps(tuple(raw)), tmp_path / "out")
+    folder = TensorFolder.read(tmp_path / "out")
+    assert [float(load(folder.open(*key))[0]) for key in keys] == [0, 1, 2, 3]
+    assert len(list((tmp_path / "out").rglob("*.npy"))) == 4
