@@ -15,7 +15,7 @@ from goldrun.schemas.errors import DeviceError, ServerError
 from goldrun.system.locks import host_work, locked
 from goldrun.system.process import supervised
 
-_OFF = ("SCHEDULER", "LATE_RUNS", "FOREMAN", "PAUSE_EXPIRATIONS", "CANCELLATION_CLEANUP", "TRIGGERS")
+_UNWANTED_SERVICES = ("SCHEDULER", "LATE_RUNS", "FOREMAN", "PAUSE_EXPIRATIONS", "CANCELLATION_CLEANUP", "TRIGGERS")
 _ANY_SERVER = {
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
@@ -24,12 +24,12 @@ _ANY_SERVER = {
 }
 FOR_ONE_RUN = {
     # It shares the user's database, whose schedules and automations are not this run's to start.
-    **{f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in _OFF},
+    **{f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in _UNWANTED_SERVICES},
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
 }
-#: In PREFECT_HOME. `goldrun serve` writes its address there, and holds the lock beside it for as long as it lives.
-SIGN = "goldrun-serve.url"
+#: `goldrun serve` writes its address to this file in PREFECT_HOME, and holds the lock beside it while it lives.
+URL_FILE = "goldrun-serve.url"
 
 
 @dataclass(frozen=True)
@@ -80,16 +80,16 @@ def booting(
 def served_url(home: Path) -> str | None:
     with suppress(OSError):
         try:
-            with locked((home / SIGN).with_suffix(".lock"), "the server", shared=True, wait_s=0):
+            with locked((home / URL_FILE).with_suffix(".lock"), "the server", shared=True, wait_s=0):
                 return None
         except DeviceError:
-            return (home / SIGN).read_text()
+            return (home / URL_FILE).read_text()
     return None
 
 
 @contextmanager
 def head_start() -> Iterator[Boot | None]:
-    """A server for one run, if one is likely to be needed. Only Prefect's settings can tell, so it may go unused."""
+    """Starts a server for one run early, if one is likely to be needed. Prefect's settings may leave it unused."""
     home = Path(os.path.expanduser(os.environ.get("PREFECT_HOME", "~/.prefect")))  # noqa: PTH111  (a uid may have no home)
     has_one = "PREFECT_API_URL" in os.environ or bool(served_url(home))
     with suppress(OSError):

@@ -18,7 +18,7 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
-from goldrun.flows.server.boot import FOR_ONE_RUN, SIGN, Boot, booting, served_url
+from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, booting, served_url
 from goldrun.schemas.errors import ServerError
 from goldrun.system.locks import host_work, locked
 from goldrun.system.progress import log
@@ -34,17 +34,14 @@ _FOR_SERVING = {"PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.conc
 @contextmanager
 def _console_logs(*, show: bool) -> Iterator[None]:
     """Hides Prefect's logs from the terminal. They still reach the server."""
-    loggers = (logging.getLogger(), logging.getLogger("prefect._internal"))
-    handlers: dict[logging.Handler, int] = {
-        h: h.level for h in loggers[0].handlers if isinstance(h, PrefectConsoleHandler)
-    }
-    handlers |= {handler: handler.level for handler in loggers[1].handlers}
-    for handler in () if show else handlers:
+    consoles = [handler for handler in logging.getLogger().handlers if isinstance(handler, PrefectConsoleHandler)]
+    levels = {handler: handler.level for handler in (*consoles, *logging.getLogger("prefect._internal").handlers)}
+    for handler in () if show else levels:
         handler.setLevel(logging.CRITICAL + 1)
     try:
         yield
     finally:
-        for handler, level in handlers.items():
+        for handler, level in levels.items():
             handler.setLevel(level)
 
 
@@ -61,7 +58,7 @@ def _wait_until_healthy(boot: Boot, log_file: Path) -> None:
 
 
 def _drain(task_runs: list[str]) -> None:
-    """Task states travel as events, which the server would lose if it stopped now."""
+    """Waits until the server has recorded the task runs' final states, which it would lose if it stopped now."""
     EventsWorker.drain_all(timeout=_DRAIN_S)
     APILogWorker.drain_all(timeout=_DRAIN_S)
     final = {"id": {"any_": task_runs}, "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
@@ -79,7 +76,7 @@ def _home() -> Path:
 
 
 def _start(stack: ExitStack, boot: Boot, log_file: Path) -> None:
-    """For as long as the `stack` lasts, its address is the current one."""
+    """Waits for the server to answer, and makes it the current one for as long as the `stack` lasts."""
     log.info("starting a Prefect server")
     # One at a time: two servers that migrate the same database both fail.
     with host_work(), locked(_home() / "goldrun-server.lock", "Prefect's database"):
@@ -87,10 +84,10 @@ def _start(stack: ExitStack, boot: Boot, log_file: Path) -> None:
         import goldrun.flows.run  # noqa: F401  (while the server boots)
 
         _wait_until_healthy(boot, log_file)
-    _use(stack, boot.url)
+    _use_server(stack, boot.url)
 
 
-def _use(stack: ExitStack, url: str) -> None:
+def _use_server(stack: ExitStack, url: str) -> None:
     stack.enter_context(_bypassing_proxies())
     stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
 
@@ -118,7 +115,7 @@ def _own_server(log_file: Path, boot: Boot | None) -> Iterator[None]:
 
 @contextmanager
 def _bypassing_proxies() -> Iterator[None]:
-    """An HTTP proxy of the user's could not reach this machine's loopback."""
+    """Exempts loopback from the user's HTTP proxy, which could not reach it."""
     before = os.environ.get("no_proxy")
     os.environ["no_proxy"] = ",".join(filter(None, (before or os.environ.get("NO_PROXY"), "127.0.0.1")))
     try:
@@ -128,10 +125,10 @@ def _bypassing_proxies() -> Iterator[None]:
         os.environ.update({} if before is None else {"no_proxy": before})
 
 
-def _join(stack: ExitStack) -> str | None:
-    """The configured server, or else the one that `goldrun serve` runs."""
+def _join_server(stack: ExitStack) -> str | None:
+    """Connects to the configured server, or else the one that `goldrun serve` runs. Returns its address, if any."""
     if not (url := get_current_settings().api.url) and (url := served_url(get_current_settings().home)):
-        _use(stack, url)
+        _use_server(stack, url)
     if url:
         with get_client(sync_client=True) as client:
             if error := client.api_healthcheck():
@@ -144,19 +141,19 @@ def _join(stack: ExitStack) -> str | None:
 
 @contextmanager
 def prefect_server(log_file: Path, boot: Boot | None, *, show_logs: bool) -> Iterator[bool]:
-    """Flows called inside it have a server. It yields whether others share that one."""
+    """Provides a server for the flows called inside it, and yields whether other processes share that server."""
     with ExitStack() as stack:
         stack.enter_context(_console_logs(show=show_logs))
-        if not (url := _join(stack)):
+        if not (url := _join_server(stack)):
             stack.enter_context(_own_server(log_file, boot))
         yield bool(url)
 
 
 @contextmanager
 def shared_server() -> Iterator[str]:
-    """For what makes sense only with a server that outlasts this process."""
+    """Yields the address of a server that outlasts this process, or raises ServerError if there is none."""
     with ExitStack() as stack:
-        if not (url := _join(stack)):
+        if not (url := _join_server(stack)):
             raise ServerError("No Prefect server is running. Start `goldrun serve`, or set PREFECT_API_URL.")
         yield url
 
@@ -166,14 +163,12 @@ def lasting_server(log_file: Path, port: int, *, show_logs: bool) -> Iterator[tu
     """Joins a server or starts one with every service and the UI, which other commands then find."""
     with ExitStack() as stack:
         stack.enter_context(_console_logs(show=show_logs))
-        if url := _join(stack):
+        if url := _join_server(stack):
             yield url, None
             return
-        settings, sign = (
-            _FOR_SERVING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(_home() / "goldrun-ui")},
-            _home() / SIGN,
-        )
+        settings = _FOR_SERVING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(_home() / "goldrun-ui")}
+        url_file = _home() / URL_FILE
         _start(stack, boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
-        sign.write_text(boot.url)
-        stack.enter_context(locked(sign.with_suffix(".lock"), "this PREFECT_HOME's server", wait_s=5))
+        url_file.write_text(boot.url)
+        stack.enter_context(locked(url_file.with_suffix(".lock"), "this PREFECT_HOME's server", wait_s=5))
         yield boot.url, boot.process

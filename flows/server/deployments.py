@@ -14,7 +14,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from goldrun.flows import nightly as uses
+from goldrun.flows import nightly as served_flows
 from goldrun.flows.server.serve_memory import ServeSettings
 from goldrun.store.layout import slug
 
@@ -41,21 +41,21 @@ def deployments_for(settings: ServeSettings, store: Path) -> Iterator[RunnerDepl
         )
 
     if when := settings.schedule:
-        yield deployment(uses.nightly, schedules=[Cron(when.cron, timezone=when.timezone)])
+        yield deployment(served_flows.nightly, schedules=[Cron(when.cron, timezone=when.timezone)])
     if settings.has_one_model:
         text = {
             key: {"__prefect_kind": "jinja", "template": f"{{{{ event.payload.{key} }}}}"}
             for key in ("model", "baseline")
         }
         trigger = DeploymentEventTrigger(expect={MODEL_CHANGED}, match=_resource(name), parameters=text)
-        yield deployment(uses.validate, triggers=[trigger], paused=False)
-    yield deployment(uses.sweep)
+        yield deployment(served_flows.validate, triggers=[trigger], paused=False)
+    yield deployment(served_flows.sweep)
 
 
 def read_deployments(client: SyncPrefectClient, name: str) -> dict[str, DeploymentResponse]:
     """Returns those of a config's deployments that the server has, by their flow's name."""
     found = {}
-    for flow in (uses.nightly, uses.validate, uses.sweep):
+    for flow in (served_flows.nightly, served_flows.validate, served_flows.sweep):
         with suppress(ObjectNotFound):
             found[flow.name] = client.read_deployment_by_name(f"{flow.name}/{slug(name)}")
     return found

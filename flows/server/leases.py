@@ -25,15 +25,15 @@ from goldrun.system.locks import across_hosts, holder_name, occupation, waited_t
 from goldrun.system.progress import log
 from goldrun.system.stopping import current_stop
 
-#: The shortest that Prefect allows. A holder that was killed keeps the device for at most about this long.
+#: This is the shortest lease that Prefect allows. A killed holder keeps the device for at most about this long.
 _LEASE_S = 60
 _RENEW_S = 15
 _POLL_S = 0.5
-_TROUBLE = (httpx.HTTPError, PrefectException)
+_SERVER_ERRORS = (httpx.HTTPError, PrefectException)
 
 
 def _process_table() -> str | None:
-    """It is equal for two processes that can see each other's ids, and None on a system without /proc."""
+    """Returns a text that is equal for processes that can see each other's ids, or None on a system without /proc."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text() + str(Path("/proc/self/ns/pid").readlink())
     return None
@@ -45,7 +45,7 @@ def _holder(client: SyncPrefectClient, name: str) -> dict[str, Any]:
     return holder
 
 
-def _try(client: SyncPrefectClient, name: str) -> UUID | None:
+def _try_lease(client: SyncPrefectClient, name: str) -> UUID | None:
     try:
         answer = client.increment_concurrency_slots_with_lease([name], 1, "concurrency", _LEASE_S).json()
     except httpx.HTTPStatusError as error:
@@ -58,14 +58,14 @@ def _try(client: SyncPrefectClient, name: str) -> UUID | None:
 
 
 def _acquire(client: SyncPrefectClient, name: str, what: str, wait_s: float) -> UUID:
-    with suppress(*_TROUBLE):  # It is usually there already.
+    with suppress(*_SERVER_ERRORS):  # It is usually there already.
         client.create_global_concurrency_limit(GlobalConcurrencyLimitCreate(name=name, limit=1))
     deadline, announced = time.monotonic() + wait_s, False
-    while not (lease := _try(client, name)):
+    while not (lease := _try_lease(client, name)):
         holder = _holder(client, name)
         if (table := holder.get("table")) and table == _process_table() and not Path(f"/proc/{holder['pid']}").exists():
             client.release_concurrency_slots_with_lease(UUID(holder["lease"]))
-            if lease := _try(client, name):
+            if lease := _try_lease(client, name):
                 break
         if time.monotonic() >= deadline:
             raise waited_too_long(wait_s, what, holder.get("name", "another host"))
@@ -77,44 +77,40 @@ def _acquire(client: SyncPrefectClient, name: str, what: str, wait_s: float) -> 
     return lease
 
 
-def _sign(client: SyncPrefectClient, name: str, lease: UUID) -> None:
+def _record_holder(client: SyncPrefectClient, name: str, lease: UUID) -> None:
     own = {"name": holder_name(), "table": _process_table(), "pid": os.getpid(), "lease": str(lease)}
-    with suppress(*_TROUBLE):
+    with suppress(*_SERVER_ERRORS):
         client.delete_variable_by_name(name)
     client.create_variable(VariableCreate(name=name, value=json.dumps(own)))
 
 
 @contextmanager
 def device_lease(identity: str, what: str, wait_s: float) -> Iterator[None]:
-    name, done, renewed = (
-        f"goldrun-device-{hashlib.sha256(identity.encode()).hexdigest()[:16]}",
-        threading.Event(),
-        [0.0],
-    )
-    lapsed = threading.Event()
+    name = f"goldrun-device-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    done, lapsed = threading.Event(), threading.Event()
 
-    def renew() -> None:
+    def renew(renewed_at: float) -> None:
         while not done.wait(_RENEW_S):
-            if time.time() - renewed[0] > _LEASE_S:
+            if time.time() - renewed_at > _LEASE_S:
                 lapsed.set()
-            with suppress(*_TROUBLE):
+            with suppress(*_SERVER_ERRORS):
                 client.renew_concurrency_lease(lease, _LEASE_S)
-                renewed[0] = time.time()
+                renewed_at = time.time()
 
     def release() -> None:
         done.set()
-        with suppress(*_TROUBLE):  # Then it runs out.
+        with suppress(*_SERVER_ERRORS):  # Then it runs out.
             client.release_concurrency_slots_with_lease(lease)
 
     with ExitStack() as stack:
         try:
             client = stack.enter_context(get_client(sync_client=True))
-            lease, renewed[0] = _acquire(client, name, what, wait_s), time.time()
+            lease, acquired_at = _acquire(client, name, what, wait_s), time.time()
             stack.callback(release)
-            _sign(client, name, lease)
-        except _TROUBLE as error:
+            _record_holder(client, name, lease)
+        except _SERVER_ERRORS as error:
             raise ServerError(f"The Prefect server did not lock {what}: {error}") from error
-        threading.Thread(target=renew, daemon=True).start()
+        threading.Thread(target=renew, args=(acquired_at,), daemon=True).start()
         yield
     if lapsed.is_set():
         raise ServerError(f"The lock on {what} could not be renewed, so another host may have used it meanwhile.")
@@ -122,7 +118,7 @@ def device_lease(identity: str, what: str, wait_s: float) -> Iterator[None]:
 
 @contextmanager
 def sharing_devices(doing: str, *, through_server: bool) -> Iterator[None]:
-    """Devices that are taken inside it are locked in the name of what is `doing`."""
+    """Sets how devices are locked inside it. `doing` describes the work to whoever waits for one of them."""
     tokens = occupation.set(doing), across_hosts.set(device_lease if through_server else None)
     try:
         yield

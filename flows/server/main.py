@@ -1,4 +1,4 @@
-"""Prefect's server application on an inherited socket: `python -m goldrun.flows.server.main FD`.
+"""Runs Prefect's server application on an inherited socket: `python -m goldrun.flows.server.main FD`.
 
 `prefect server start` can only be given a port number, which another process could take first. It opens its
 database once it has read a line.

@@ -43,8 +43,8 @@ def open_block(target: Notify) -> Any:
     )
 
 
-def _inert(text: str) -> str:
-    """Neither a mention or link in a chat, nor a placeholder that a block would fill with its secrets."""
+def _escaped(text: str) -> str:
+    """Escapes a text, so that a chat sees no mention or link in it, and a block no placeholder for its secrets."""
     return html.escape(" ".join(text.split())[:500], quote=False).replace("{{", "{ {").replace("@", "@\u200b")
 
 
@@ -60,7 +60,7 @@ def post(target: Notify, outcome: Outcome, subject: str, lines: list[str], block
     if len(lines) > _MOST_LINES:
         lines = [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES} more"]
     try:
-        (block or open_block(target)).notify("\n".join(map(_inert, (subject, *lines))), subject=_inert(subject))
+        (block or open_block(target)).notify("\n".join(map(_escaped, (subject, *lines))), subject=_escaped(subject))
     except ConfigError as error:
         log.warning("The summary was not posted: %s", error)
     except Exception as error:

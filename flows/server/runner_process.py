@@ -26,7 +26,7 @@ _MOST_RUNS = 8
 _STOP_S = 45
 
 
-class _Orders(BaseModel):
+class _RunnerSettings(BaseModel):
     configs: Sequence[ServeSettings]
     store: Path
     show_logs: bool
@@ -46,7 +46,9 @@ def running_deployments(
             runner = stack.enter_context(supervised(command, env=env, stdin=subprocess.PIPE, pass_fds=[writing]))
         assert runner.stdin
         with suppress(BrokenPipeError), runner.stdin:
-            runner.stdin.write(_Orders(configs=configs, store=store, show_logs=show_logs).model_dump_json().encode())
+            runner.stdin.write(
+                _RunnerSettings(configs=configs, store=store, show_logs=show_logs).model_dump_json().encode()
+            )
         if (answer := registered.read().decode()) != "\n":
             raise ServerError(f"Prefect's runner did not start. {answer}".strip())
         try:
@@ -59,16 +61,16 @@ def running_deployments(
 
 
 def main() -> None:
-    """Reads its orders from standard input, and writes a line to the inherited pipe: an error, or an empty one."""
-    orders = _Orders.model_validate_json(sys.stdin.buffer.read())
+    """Reads its settings from standard input, and writes a line to the inherited pipe: an error, or an empty one."""
+    received = _RunnerSettings.model_validate_json(sys.stdin.buffer.read())
     # `serve` pauses the deployments itself, after it has looked at the waiting runs that a pause deletes.
     runner = Runner("goldrun", query_seconds=_QUERY_S, prefetch_seconds=0, limit=_MOST_RUNS, pause_on_shutdown=False)
     with ExitStack() as stack:
         with os.fdopen(int(sys.argv[1]), "w", encoding="utf-8") as answer:
             try:
-                stack.enter_context(prefect_server(Path(os.devnull), None, show_logs=orders.show_logs))
-                for settings in orders.configs:
-                    for deployment in deployments_for(settings, orders.store):
+                stack.enter_context(prefect_server(Path(os.devnull), None, show_logs=received.show_logs))
+                for settings in received.configs:
+                    for deployment in deployments_for(settings, received.store):
                         runner.add_deployment(deployment)
             except Exception as error:
                 print(explain(error), file=answer)

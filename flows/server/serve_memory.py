@@ -4,13 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from uuid import uuid4
 
 from pydantic import BaseModel
 
 from goldrun.schemas.config.unattended import GcConfig, Heartbeat, Notify, Schedule
 from goldrun.store.layout import Store
 from goldrun.system.hashing import digest_of, file_digest
+from goldrun.system.outputs import replacing
 
 _FOLDER = "goldrun-serve"
 _HASH = "[0-9a-f]" * 32
@@ -25,9 +25,9 @@ class ServeSettings(BaseModel):
     notify: Notify | None
     heartbeat: Heartbeat | None
     gc: GcConfig | None
-    #: The cases share one ONNX model, so it can be validated.
+    #: This is true if the cases share one ONNX model, which can then be validated.
     has_one_model: bool
-    #: That model's file, unless it is exported or downloaded.
+    #: This is that model's file, or None if it is exported or downloaded.
     model_file: Path | None
 
 
@@ -59,7 +59,7 @@ def all_settings(store: Store) -> dict[Path, ServeSettings | None]:
 
 @dataclass(frozen=True)
 class ServeMemory:
-    """One config's folder. It is found by the config's absolute path, as the name cannot always be read."""
+    """Reads and writes one config's folder, which is named after its path, as its name cannot always be read."""
 
     store: Store
     config: Path
@@ -70,12 +70,8 @@ class ServeMemory:
 
     def _write(self, name: str, text: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / f"{uuid4().hex}.partial"
-        try:
+        with replacing(self.folder / name) as partial:
             partial.write_text(text, "utf-8")
-            partial.replace(self.folder / name)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def recall(self) -> ServeSettings | None:
         return _read_settings(self.folder / "settings.json")

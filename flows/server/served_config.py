@@ -10,7 +10,7 @@ from typing import Any
 from prefect.client.orchestration import SyncPrefectClient
 
 from goldrun.checks.preflight import check_cases
-from goldrun.flows import nightly as uses
+from goldrun.flows import nightly as served_flows
 from goldrun.flows.server import lost_runs
 from goldrun.flows.server.deployments import emit_model_changed, read_deployments
 from goldrun.flows.server.notices import open_block, post, secret_address, send_heartbeat
@@ -53,7 +53,7 @@ def _settings_of(path: Path, cases: list[Case]) -> ServeSettings:
 
 
 class ServedConfig:
-    """A config that is unusable at the start is an error only if it has never been served from this store."""
+    """Tracks one config. If it is unusable at the start, that is an error only if this store has never served it."""
 
     def __init__(self, path: Path, store: Store, *, watch: bool) -> None:
         self.path, self._store, self._watch = path, store, watch
@@ -61,12 +61,12 @@ class ServedConfig:
         self._version = config_version(path)
         self._document: Document | None = None
         self._read_at = time.monotonic()
-        #: Why the config cannot be used.
+        #: This says why the config cannot be used, and is None while it can.
         self._problem: str | None = None
         self._block: Any = None
         self._watcher: Watcher | None = None
         self._has_new_model = False
-        #: The subjects of the lasting problems that have been posted.
+        #: These are the subjects of the lasting problems that have been posted.
         self._posted: set[str] = set()
         self._next_post = self._next_heartbeat = 0.0
         try:
@@ -123,7 +123,7 @@ class ServedConfig:
             self._memory.postpone(request.model, request.baseline, None)
 
     def post(self, subject: str, lines: list[str]) -> bool:
-        """Returns False if the post is still owed."""
+        """Logs a problem and posts it. Returns False if the post must be tried again."""
         log.warning("%s", "\n  ".join((f"{self.name}: {subject}", *lines[:15])))
         if not (notify := self.settings.notify):
             return True
@@ -164,7 +164,7 @@ class ServedConfig:
             log.info("%s: the model has changed", self.name, extra={"lasting": True})
         for path, request in self._memory.postponed().items():
             is_mended = not self._problem and self._version == config_version(self.path) != request.config_version
-            if is_mended and (validation := read_deployments(client, self.name).get(uses.validate.name)):
+            if is_mended and (validation := read_deployments(client, self.name).get(served_flows.validate.name)):
                 parameters = {"model": request.model, "baseline": request.baseline}
                 client.create_flow_run_from_deployment(validation.id, parameters=parameters)
                 path.unlink(missing_ok=True)
@@ -178,7 +178,7 @@ class ServedConfig:
         """Accounts for the time in which no runner served the config. None may be serving it now."""
         now, deployments = datetime.now(UTC), read_deployments(client, self.name)
         lost_runs.close_abandoned(client, [each.id for each in deployments.values()])
-        if nightly := deployments.get(uses.nightly.name):
+        if nightly := deployments.get(served_flows.nightly.name):
             first_overdue = lost_runs.skip_overdue(client, nightly.id, now)
             since = self._memory.checked_until() or first_overdue
             lost_runs.record_unscheduled(client, nightly, since, now, lost_runs.NOT_SERVED)
@@ -189,7 +189,7 @@ class ServedConfig:
         # The margin is for a server whose clock is behind.
         until = datetime.now(UTC) - timedelta(minutes=1)
         since = self._memory.checked_until() or until
-        nightly = read_deployments(client, self.name).get(uses.nightly.name)
+        nightly = read_deployments(client, self.name).get(served_flows.nightly.name)
         if nightly and not nightly.paused:
             lost_runs.record_unscheduled(client, nightly, since, until, "the Prefect server did not schedule it")
         self._memory.set_checked_until(max(since, until))

@@ -12,7 +12,7 @@ from typing import NoReturn
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
-from goldrun.flows import nightly as uses
+from goldrun.flows import nightly as served_flows
 from goldrun.flows.server.connection import lasting_server, shared_server
 from goldrun.flows.server.deployments import emit_model_changed
 from goldrun.flows.server.runner_process import running_deployments
@@ -54,7 +54,7 @@ def announce(config: str | None, model: str, baseline: str) -> list[str]:
                 _deployment_name(config, {})  # A mistake in the config is named first.
             raise
         client = stack.enter_context(get_client(sync_client=True))
-        asked = {"flows": {"name": {"any_": [uses.validate.name]}}}
+        asked = {"flows": {"name": {"any_": [served_flows.validate.name]}}}
         served = {
             each["name"]: each["parameters"].get("config", "")
             for each in client.request("POST", "/deployments/filter", json=asked).json()
@@ -71,7 +71,7 @@ def announce(config: str | None, model: str, baseline: str) -> list[str]:
 
 
 def free_space(store: Store) -> str | None:
-    """Keeps whatever any config that was served from the store keeps. Returns why it could not run, if so."""
+    """Frees what none of the store's served configs wants to keep. Returns why it could not run, or else None."""
     remembered = all_settings(store)
     limits = [settings.gc for settings in remembered.values() if settings and settings.gc]
     if not limits:
@@ -102,7 +102,7 @@ def _keep_freeing_space(store: Store, served: Sequence[ServedConfig]) -> NoRetur
 
 
 def _keep_watch(served: Sequence[ServedConfig], client: SyncPrefectClient, check_alive: Callable[[], None]) -> NoReturn:
-    """Sends a config's heartbeat only while all else that is done for it succeeds."""
+    """Looks after the configs every second. A config's heartbeat is sent only while all else succeeds for it."""
     next_asking = dict.fromkeys(served, 0.0)
     failing_since: dict[ServedConfig, float] = {}
     while True:
@@ -128,11 +128,11 @@ def _keep_watch(served: Sequence[ServedConfig], client: SyncPrefectClient, check
 def _describe(served: ServedConfig, *, watch: bool) -> Iterator[str]:
     settings, name = served.settings, slug(served.name)
     if when := settings.schedule:
-        yield f"{uses.nightly.name}/{name}: at {when.cron} ({when.timezone})"
+        yield f"{served_flows.nightly.name}/{name}: at {when.cron} ({when.timezone})"
     if settings.has_one_model:
         watched = f", and when {settings.model_file} changes" if watch and settings.model_file else ""
-        yield f"{uses.validate.name}/{name}: on `goldrun notify`{watched}"
-    yield f"{uses.sweep.name}/{name}: on demand"
+        yield f"{served_flows.validate.name}/{name}: on `goldrun notify`{watched}"
+    yield f"{served_flows.sweep.name}/{name}: on demand"
 
 
 def _run(served: Sequence[ServedConfig], store: Store, port: int, *, watch: bool, prefect_logs: bool) -> None:

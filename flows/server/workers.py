@@ -27,7 +27,7 @@ _POLL_S = 1
 
 
 def _make_pool(client: SyncPrefectClient, pool: str, devices: Iterable[str]) -> None:
-    """Through the client: Prefect's own command would have the server download a catalogue."""
+    """Makes the pool and its queues through the client: Prefect's command would have the server fetch a catalogue."""
     from prefect.workers.process import ProcessWorker
 
     template = ProcessWorker.get_default_base_job_template()
@@ -42,7 +42,7 @@ def _make_pool(client: SyncPrefectClient, pool: str, devices: Iterable[str]) -> 
 
 
 def become_worker(pool: str, devices: Sequence[str]) -> NoReturn:
-    """Replaces this process, so that the worker and its flows inherit goldrun's silence."""
+    """Replaces this process with Prefect's worker, which inherits the variables that switch telemetry off."""
     with get_client(sync_client=True) as client:
         _make_pool(client, pool, devices)
     command = [sys.executable, "-P", "-m", "prefect", "worker", "start", "--pool", pool, "--type", "process"]
@@ -58,7 +58,7 @@ def become_worker(pool: str, devices: Sequence[str]) -> NoReturn:
 
 
 class _Queue:
-    """One device's cases. Each is sent when the one before has ended, so that two runs take turns."""
+    """Sends one device's cases, each when the one before has ended, so that two runs take turns."""
 
     def __init__(self, client: SyncPrefectClient, deployment: UUID, jobs: Sequence[Job]) -> None:
         self._client, self._deployment, self.jobs = client, deployment, list(jobs)

@@ -1,4 +1,4 @@
-"""The `goldrun` command. A subcommand's module is imported only when it is called."""
+"""Defines the `goldrun` command and its terminal output. A subcommand's module is imported only when it is called."""
 
 import importlib
 import sys

@@ -1,4 +1,4 @@
-"""`goldrun check`."""
+"""Defines `goldrun check`, which validates a config without running it."""
 
 import sys
 

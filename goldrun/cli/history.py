@@ -1,4 +1,4 @@
-"""`goldrun history` and `goldrun diff`."""
+"""Defines `goldrun history` and `goldrun diff`, which compare stored runs."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -20,14 +20,18 @@ _TITLES = {"latency_p50_ms": "p50 ms", "output_distance": "distance"}
 
 
 def _sparkline(values: Sequence[float | None]) -> str:
-    """Its height is at least a fifth of the lowest value, so that noise looks flat."""
+    """Draws the values as bars. The range is at least a fifth of the lowest value, so that noise looks flat."""
     known = [value for value in values if value]
     low, span = (min(known), max(max(known) - min(known), min(known) / 5)) if known else (0, 1)
     return "".join(_BARS[round((value - low) / span * 7)] if value else " " for value in values)
 
 
-def _shift(figure: str, before: float | None, after: float | None) -> str:
-    words = " -> ".join(dict.fromkeys("-" if value is None else f"{value:.4g}" for value in (before, after)))
+def _format_value(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g}"
+
+
+def _format_change(figure: str, before: float | None, after: float | None) -> str:
+    words = " -> ".join(dict.fromkeys(map(_format_value, (before, after))))
     return f"{words} ({after / before - 1:+.1%})" if figure == "latency_p50_ms" and before and after else words
 
 
@@ -41,12 +45,12 @@ def _print_movers(console: Console, heading: str, movers: "Movers") -> None:
 
 def _trend_cells(trend: "Trend", figures: Sequence[str]) -> dict[str, str]:
     cells = {"config": trend.name, "case": trend.label, "runs": str(trend.runs), "status": trend.last_status}
-    cells |= {_TITLES.get(name, name): _shift("", *[trend.last_figures.get(name)] * 2) for name in figures}
+    cells |= {_TITLES.get(name, name): _format_value(trend.last_figures.get(name)) for name in figures}
     return cells | {"trend": _sparkline(trend.latencies_ms)}
 
 
 def _heading(trend: "Trend", step: "Step") -> str:
-    change = f"{step.figure} {_shift(step.figure, step.before, step.after)}"
+    change = f"{step.figure} {_format_change(step.figure, step.before, step.after)}"
     return f"{step.date:%Y-%m-%d} {trend.name}, {trend.label}: {change}, from {step.run_id}"
 
 
@@ -88,7 +92,9 @@ def _diff_cells(case: "CaseDiff", figures: Sequence[str]) -> dict[str, str]:
         "B": case.b.status if case.b else "vanished",
     }
     sides = [side.figures if side else {} for side in (case.a, case.b)]
-    return cells | {_TITLES.get(name, name): _shift(name, *(side.get(name) for side in sides)) for name in figures}
+    return cells | {
+        _TITLES.get(name, name): _format_change(name, *(side.get(name) for side in sides)) for name in figures
+    }
 
 
 @click.command()

@@ -1,4 +1,4 @@
-"""`goldrun import-profile`."""
+"""Defines `goldrun import-profile`, which reads a profile that was recorded elsewhere."""
 
 import math
 from pathlib import Path

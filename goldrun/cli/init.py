@@ -1,4 +1,4 @@
-"""`goldrun init`, `goldrun schema` and `goldrun completion`, which set a user up."""
+"""Defines `goldrun init`, `goldrun schema` and `goldrun completion`, which set a user up."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""`goldrun file_compare`, `convert` and `compare`, with the flags of Huawei's msaccucmp."""
+"""Defines `goldrun file_compare`, `convert` and `compare`, which take the flags of Huawei's msaccucmp."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -151,10 +151,8 @@ def compare(**given: Any) -> Code:
 
     mine, golden, scripts = existing(given["mine"], "-m"), existing(given["golden"], "-g"), _scripts(given["scripts"])
     limit, top, lines = given["max_cmp_size"], given["topn"], given["max_line"]
-    tensor, selects = (
-        chosen_tensor(given["input_tensor"], given["output_tensor"]),
-        _selection(given["span"], given["select"]),
-    )
+    tensor = chosen_tensor(given["input_tensor"], given["output_tensor"])
+    selects = _selection(given["span"], given["select"])
     refuse_if(".h5" in (mine.suffix, golden.suffix), "goldrun does not support .h5 files: it has no PyTorch mode.")
     refuse_if(given["op_name"] == "", "-op needs an operator's name.")
     refuse_if(limit < 0, "-max cannot be negative.")

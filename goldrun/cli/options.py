@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Defines the options that several commands share."""
 
 from typing import TYPE_CHECKING
 
@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-class _Completed(click.types.StringParamType):
-    """Text that a shell completes as a path. Each command has its own words for one that is wrong."""
+class _PathParameter(click.types.StringParamType):
+    """Lets a shell complete a parameter as a path. It checks nothing, as each command has its own error message."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
@@ -20,12 +20,12 @@ class _Completed(click.types.StringParamType):
         return [CompletionItem(incomplete, type=self._kind)]
 
 
-def _remember(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
-    context.meta["json"] = as_json  # For an error, which is then printed as JSON too.
+def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
+    context.meta["json"] = as_json  # An error is then printed as JSON too.
     return as_json
 
 
-FILE, FOLDER = _Completed("file"), _Completed("dir")
+FILE, FOLDER = _PathParameter("file"), _PathParameter("dir")
 
 store_option = click.option(
     "--store", metavar="DIR", type=FOLDER, help="Where reports, artifacts and caches go.  [default: .goldrun]"
@@ -44,4 +44,4 @@ prefect_logs_option = click.option("--prefect-logs", is_flag=True, help="Show Pr
 case_option = click.option(
     "--case", "cases", metavar="ID", multiple=True, help="Only this case, by id or label. May be repeated."
 )
-json_option = click.option("--json", "as_json", is_flag=True, callback=_remember, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")

@@ -1,4 +1,4 @@
-"""What any command may print. It imports nothing heavy."""
+"""Prints JSON and makes text safe for a terminal. It imports nothing heavy, so any command can use it."""
 
 import re
 
@@ -6,7 +6,7 @@ import click
 
 
 def printable(text: str) -> str:
-    """Without control characters, with which a tensor's name or a device's output could drive the terminal."""
+    """Removes control characters, with which a tensor's name or a device's output could drive the terminal."""
     return re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 

@@ -6,7 +6,7 @@ import sys
 from typing import Any, TextIO
 
 
-class _Outlet(io.FileIO):
+class _PipeTolerantFile(io.FileIO):
     def write(self, data: Any, /) -> int:
         try:
             return super().write(data)
@@ -18,7 +18,7 @@ class _Outlet(io.FileIO):
 
 
 def _tolerant(stream: TextIO, errors: str) -> TextIO:
-    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    outlet = io.BufferedWriter(_PipeTolerantFile(stream.fileno(), "w", closefd=False))
     return io.TextIOWrapper(outlet, stream.encoding, errors, line_buffering=True)
 
 

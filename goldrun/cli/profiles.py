@@ -23,7 +23,7 @@ _LONGEST_NAME = 48
 
 
 def _amount(value: float | None, unit: str = "") -> str:
-    """With an SI prefix."""
+    """Formats a number with an SI prefix."""
     if value is None:
         return UNKNOWN
     power = next((power for power in range(6, 0, -1) if value >= 0.9995 * 1000**power), 0)
@@ -52,7 +52,7 @@ def _top(tree: pa.Table, level: str, by: str, count: int) -> list[Row]:
 
 
 def _print_rows(console: Console, rows: Sequence[Mapping[str, str]]) -> None:
-    """Without the columns in which nothing is known."""
+    """Prints a table, leaving out the columns in which nothing is known."""
     if rows:
         known = [column for column in rows[0] if any(row[column] != UNKNOWN for row in rows)]
         console.print()
@@ -91,7 +91,8 @@ def print_import(tree: pa.Table, written: Sequence[Path], top: int) -> None:
     for level, word in (("op", "operators"), ("communication", "communication"), ("idle", "idle")):
         own = tree.select(["raw_time", "time"]).filter(pc.equal(tree["level"], level))
         time_ps, share = (pc.sum(column).as_py() for column in own.columns)
-        parts += [f"{word} {_duration(time_ps)} ({_share(share)})".replace(f"{UNKNOWN} ", "")] * (share is not None)
+        if share is not None:
+            parts.append(f"{word} {_duration(time_ps)} ({_share(share)})".replace(f"{UNKNOWN} ", ""))
     heading = f"{_duration(total['raw_time'])} in all: " if total["raw_time"] is not None else ""
     console.print(plain(heading + ", ".join(parts), "bold"), soft_wrap=True)
     if total["raw_flops"]:

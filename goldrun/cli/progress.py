@@ -18,7 +18,7 @@ class _Progress(logging.Handler):
     def __init__(self, live: Live) -> None:
         super().__init__()
         self._live = live
-        #: Each thread's case.
+        #: This maps a thread's id to the case that it is running.
         self._cases: dict[int | None, str] = {}
 
     def emit(self, record: logging.LogRecord) -> None:

@@ -1,4 +1,4 @@
-"""`goldrun report`."""
+"""Defines `goldrun report`, which opens or rebuilds a run's report."""
 
 import os
 import sys
@@ -43,5 +43,7 @@ def report(run: str, store: str | None, out: str | None, rebuild: bool, opens: b
     else:
         say(f"{stored.name}: {stored.headline}\nReport: {nearby(folder / PAGE)}")
     has_desktop = sys.platform == "darwin" or not os.environ.keys().isdisjoint(("DISPLAY", "WAYLAND_DISPLAY"))
-    if has_desktop and sys.stdout.isatty() and not (out or as_json) if opens is None else opens:
+    if opens is None:
+        opens = has_desktop and sys.stdout.isatty() and not (out or as_json)
+    if opens:
         webbrowser.open((folder / PAGE).as_uri())

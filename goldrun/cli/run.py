@@ -1,4 +1,4 @@
-"""`goldrun run`, `goldrun validate` and `goldrun demo`."""
+"""Defines `goldrun run`, `goldrun validate` and `goldrun demo`, which run a config."""
 
 import sys
 from pathlib import Path
@@ -15,12 +15,12 @@ from goldrun.schemas.errors import EXIT_FAILED
 if TYPE_CHECKING:
     from goldrun.schemas.records import RunResult
 
-#: The demo's deliberately faulty model, and the operator at fault in it.
+#: These name the demo's deliberately faulty model, and the operator at fault in it.
 _FAULTY, _PLANTED = "planted-fault.onnx", "conv2"
 
 
 def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunResult":
-    """With a `baseline` among the options, it is a validation."""
+    """Runs the config, or validates it if the options have a `baseline`, and prints the result."""
     tune_for_one_run()
     from goldrun.cli.progress import live_progress
     from goldrun.cli.terminal import print_run

@@ -1,4 +1,4 @@
-"""`goldrun serve`, `goldrun notify` and `goldrun worker`."""
+"""Defines `goldrun serve`, `goldrun notify` and `goldrun worker`, which need a lasting Prefect server."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, p
         serving.serve(configs, Store.at(store), port, watch=watch, prefect_logs=prefect_logs)
 
 
-def _located(model: str | None) -> str:
+def _absolute_model(model: str | None) -> str:
     if not model or model.startswith("hf://"):
         return model or ""
     if not (path := Path(model).expanduser().absolute()).is_file():
@@ -49,7 +49,7 @@ def notify(config: str | None, model: str | None, baseline: str | None) -> None:
     \b
     Example: goldrun notify net.yaml --model builds/net-v2.onnx
     """
-    paths = _located(model), _located(baseline)
+    paths = _absolute_model(model), _absolute_model(baseline)
     from goldrun.flows.server.serving import announce
 
     for each in announce(config, *paths):

@@ -20,12 +20,14 @@ SCHEMA_SIGNATURE = rb'(?s)\{\s*"\$defs".*"OnnxAppConfig"'
 
 _BATCH = re.compile(r"(?i)n|b|bs|.*batch.*")
 #: A float input with no more values than this is taken for a setting, such as a speed or a scale.
-_FEW = 4
-_RANDOM = "# The model draws random numbers. Its outputs can be checked only if an input scales that noise to 0."
+_MOST_SETTING_VALUES = 4
+_RANDOM_MODEL_NOTE = (
+    "# The model draws random numbers. Its outputs can be checked only if an input scales that noise to 0."
+)
 
 
 def _scalar(text: str) -> str:
-    """As YAML, where it stays the same text."""
+    """Writes a text as a YAML scalar, in quotes if YAML would read it as something else."""
     is_plain = re.fullmatch(r"(hf://|[A-Za-z_./])[\w./-]*", text, re.ASCII)
     is_word = re.fullmatch(r"(?i)yes|no|on|off|true|false|null|\.\w*", text)
     return text if is_plain and not is_word else json.dumps(text, ensure_ascii=not text.isprintable())
@@ -39,8 +41,8 @@ def _shape(spec: TensorSpec) -> str:
     return f"[{', '.join(_scalar(dim) if isinstance(dim, str) else str(dim) for dim in spec.shape or ())}]"
 
 
-def _named(spec: TensorSpec) -> TensorSpec:
-    """An open dimension that has no name gets one."""
+def _with_named_dims(spec: TensorSpec) -> TensorSpec:
+    """Gives a name to each open dimension that has none."""
     stem = re.sub(r"\W+", "_", spec.name).strip("_")
     shape = tuple(f"{stem}_axis{axis}" if dim is None else dim for axis, dim in enumerate(spec.shape or ()))
     return replace(spec, shape=shape)
@@ -48,7 +50,7 @@ def _named(spec: TensorSpec) -> TensorSpec:
 
 @dataclass(frozen=True)
 class Starter:
-    #: As the user named it.
+    #: This is the model's path or address, as the user wrote it.
     source: str
     model: ModelFacts
 
@@ -58,16 +60,16 @@ class Starter:
 
     @property
     def open_sizes(self) -> dict[str, tuple[TensorSpec, int]]:
-        """Each with the first input and axis that has it."""
+        """Maps the name of each open size to the first input and axis that has it."""
         found: dict[str, tuple[TensorSpec, int]] = {}
-        for spec in map(_named, self.model.inputs):
+        for spec in map(_with_named_dims, self.model.inputs):
             for axis, dim in enumerate(spec.shape or ()):
                 for term in terms_of(dim) if isinstance(dim, str) else ():
                     found.setdefault(term, (spec, axis))
         return found
 
     def settled(self, given: Mapping[str, int]) -> dict[str, int | None]:
-        """A batch is 1. Any other size is None until it is given."""
+        """Returns a value for each open size: the given one, or else 1 for a batch and None for any other."""
         for name in given.keys() - self.open_sizes.keys():
             raise InputError(f"The model has no open dimension {name!r}. {suggest(name, self.open_sizes)}")
 
@@ -82,10 +84,10 @@ class Starter:
         return _comment(f"in {spec.name} {_shape(spec)}")
 
     def _constant(self, spec: TensorSpec) -> tuple[str, str] | None:
-        """For an input that random numbers would make nonsense of: a value, and why."""
+        """Returns a constant value and the reason for it, if random numbers would make nonsense of the input."""
         shape = spec.shape or ()
         fixed = [dim for dim in shape if isinstance(dim, int)]
-        if is_float(spec.dtype) and len(fixed) == len(shape) <= 1 and prod(fixed) <= _FEW:
+        if is_float(spec.dtype) and len(fixed) == len(shape) <= 1 and prod(fixed) <= _MOST_SETTING_VALUES:
             return "1", "a setting: give the model's usual values"
         lengths = [name for name, (_, axis) in self.open_sizes.items() if axis]
         if re.search(r"(?i)len(gth)?s?$", spec.name) and "int" in spec.dtype and len(shape) <= 1 and lengths:
@@ -93,17 +95,17 @@ class Starter:
         return None
 
     def _input_line(self, declared: TensorSpec) -> str:
-        spec, constant = _named(declared), self._constant(declared)
+        spec, constant = _with_named_dims(declared), self._constant(declared)
         if declared.shape is None:
             return (
                 f"  {_scalar(spec.name)}: {{}}  # {spec.dtype}; the model declares no shape, so give it one, or a file"
             )
-        keys = [f"shape: {_shape(spec)}"] * (spec.shape != declared.shape)
-        keys += [f"value: {constant[0]}"] if constant else []
-        about = f"{spec.dtype} {_shape(spec)}"
-        return f"  {_scalar(spec.name)}: {{{', '.join(keys)}}}  # {_comment(about)}" + (
-            f", {constant[1]}" if constant else ""
-        )
+        keys = [f"shape: {_shape(spec)}"] if spec.shape != declared.shape else []
+        about = _comment(f"{spec.dtype} {_shape(spec)}")
+        if constant:
+            keys.append(f"value: {constant[0]}")
+            about += f", {constant[1]}"
+        return f"  {_scalar(spec.name)}: {{{', '.join(keys)}}}  # {about}"
 
     def text(self, sizes: Mapping[str, int | None]) -> str:
         path = Path(self.source).expanduser()
@@ -118,14 +120,13 @@ class Starter:
             f"# yaml-language-server: $schema={SCHEMA_FILE}",
             f"name: {_scalar(self.name)}",
             *("app:", "  kind: onnx", f"  model: {_scalar(source)}"),
-            *["# A size for each of the model's open dimensions.", "dims:"] * bool(sizes),
-            *dims,
+            *(["# A size for each of the model's open dimensions.", "dims:", *dims] if sizes else []),
             "# An input is seeded until you give it real data, as in {file: samples.npy}.",
-            *[_RANDOM] * bool(self.model.random_operators),
+            *([_RANDOM_MODEL_NOTE] if self.model.random_operators else []),
             *("inputs:", *map(self._input_line, self.model.inputs)),
             "",
             "# For more cases and gates, remove a # below.",
-            *["# sweep:", f"#   app.precision: [{others}]"] * bool(others),
+            *(["# sweep:", f"#   app.precision: [{others}]"] if others else []),
             *("# devices:", "#   host: {kind: local}", "#   board: {kind: ssh, host: my-board}"),
             "# gates: {latency_p50_ms: 50}",
         ]

@@ -1,4 +1,4 @@
-"""`goldrun approve`, `goldrun accept` and `goldrun gc`, which change what the store holds."""
+"""Defines `goldrun approve`, `goldrun accept` and `goldrun gc`, which change what the store holds."""
 
 import getpass
 import os
@@ -8,7 +8,7 @@ import click
 
 from goldrun.cli.options import case_option, json_option, store_option
 from goldrun.cli.output import print_json
-from goldrun.cli.text import say
+from goldrun.cli.text import count_cases, say
 from goldrun.store.layout import Store
 
 
@@ -21,10 +21,6 @@ def _user_name() -> str:
 
 _reason_option = click.option("--reason", metavar="TEXT", help="Why, for the record.")
 _by_option = click.option("--by", metavar="NAME", default=_user_name, help="Who.  [default: your user name]")
-
-
-def _cases(count: int) -> str:
-    return f"{count} case{'s' * (count != 1)}"
 
 
 @click.command()
@@ -75,7 +71,7 @@ def approve(
     if sys.stdin.isatty() and not yes:
         click.confirm("Approve?", abort=True)
         reason = reason or click.prompt("Why")
-    say(f"Approved {_cases(len(approving.approve(opened, proposals, by, reason)))} of {run_id}.", "green")
+    say(f"Approved {count_cases(len(approving.approve(opened, proposals, by, reason)))} of {run_id}.", "green")
 
 
 @click.command()
@@ -103,7 +99,7 @@ def accept(run: str, store: str | None, cases: tuple[str, ...], reason: str | No
         return
     for row in rows:
         say(f"{row['label']}: {row['latency_p50_ms']:.3g} ms")
-    say(f"The baseline of {_cases(len(rows))} now starts at {run_id}.", "green")
+    say(f"The baseline of {count_cases(len(rows))} now starts at {run_id}.", "green")
 
 
 @click.command()

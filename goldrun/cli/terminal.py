@@ -1,4 +1,4 @@
-"""Prints results."""
+"""Prints the results of a run, of `goldrun check` and of `goldrun doctor`."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from goldrun.cli.text import STYLES, nearby, open_console, plain, table_of
+from goldrun.cli.text import STYLES, count_cases, nearby, open_console, plain, table_of
 from goldrun.report.summary import headline, notes_by_case, status_word, summary_table
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.diagnoses import FAULT_KINDS
@@ -49,12 +49,15 @@ def _print_diagnosis(console: Console, case: CaseResult, prefix: str) -> None:
         _print_reason(console, f"{prefix}With these lines, a run passed. {cost}", "green", remedy.config_lines)
 
 
-def _account(found: Validation) -> str:
+def _describe_validation(found: Validation) -> str:
     lines = [f"speed: {found.speed.change}, latency {found.speed} from {found.baseline_latency_ms:.3g} ms"]
     lines += [f"{name}: {old:.4g} -> {new:.4g}" for name, (old, new) in found.metrics.items()]
-    lines += [f"distance between the outputs: {found.distance or 0:.2g}"] * (found.distance is not None)
+    if found.distance is not None:
+        lines.append(f"distance between the outputs: {found.distance:.2g}")
     for word, names in (("added", found.added), ("removed", found.removed), ("slowed", found.slowed)):
-        lines += [f"{word}: {', '.join(names[:8])}" + f" and {len(names) - 8} more" * (len(names) > 8)] * bool(names)
+        if names:
+            more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+            lines.append(f"{word}: {', '.join(names[:8])}{more}")
     return "\n".join(lines)
 
 
@@ -69,7 +72,7 @@ def print_run(run: RunResult) -> None:
     print_profiles(console, run.cases)
     for case in run.cases:
         if case.validation:
-            _print_reason(console, f"{case.label}: against the baseline", "bold", _account(case.validation))
+            _print_reason(console, f"{case.label}: against the baseline", "bold", _describe_validation(case.validation))
     for case in run.cases:
         if case.reason:
             _print_reason(console, f"{case.label}: {status_word(case)}", STYLES[status_word(case)], case.reason)
@@ -107,12 +110,11 @@ def print_cases(config: str, checked: Sequence["CheckedCase"]) -> None:
     for error in errors:
         _print_reason(console, "Could not be checked:", STYLES["error"], error)
     if not errors:
-        count = f"{len(checked)} case{'s' * (len(checked) != 1)}"
-        console.print(plain(f"\n{config} is valid: {count}.", "green"), soft_wrap=True)
+        console.print(plain(f"\n{config} is valid: {count_cases(len(checked))}.", "green"), soft_wrap=True)
 
 
 def print_findings(findings: Iterable["Finding"]) -> int:
-    """Each as it comes. Returns how many failed."""
+    """Prints each finding as it arrives, and returns how many failed."""
     console, failed = open_console(), 0
     for each in findings:
         first, *rest = each.detail.splitlines() or [""]

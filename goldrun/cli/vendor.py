@@ -1,4 +1,4 @@
-"""How the msaccucmp commands read their flags and end."""
+"""Makes the msaccucmp commands read their flags and exit as Huawei's tool does."""
 
 import functools
 import os

@@ -1,1 +1,1 @@
-"""Checks the inputs against the model and lays them out by sample."""
+"""Reads or seeds a case's inputs, checks them against the model, caches them by sample, and reads their labels."""

@@ -20,19 +20,19 @@ _SUFFIXES = (".bin", ".npz", ".npy")
 
 @dataclass(frozen=True)
 class SampleFiles:
-    """One input's samples, none of them loaded."""
+    """Lists one input's samples without loading them."""
 
     arrays: list[Array]
-    #: The file of each, for messages and digests.
+    #: This has the file of each array, for messages and digests.
     paths: list[Path]
-    #: None where samples go by position.
+    #: These are the samples' names, or None if samples are matched by position.
     names: list[str] | None = None
-    #: A single, unstacked array, which serves every sample.
+    #: This is true for a single, unstacked array, which serves every sample.
     shared: bool = False
 
 
 def natural_order(path: Path) -> list[int | str]:
-    """Sorts 2 before 10."""
+    """Returns a sort key that puts 2 before 10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
 
 
@@ -62,7 +62,7 @@ def _open(path: Path, spec: TensorSpec, dims: Mapping[str, int], cache: Cache) -
 
 
 def _tensor_files(entries: list[Path]) -> dict[str, Path]:
-    """Where a tensor is there in two forms, the one that describes itself."""
+    """Returns the tensor files by their stems. Where a stem has several, .npy wins over .npz, and that over .bin."""
     files = (entry for entry in entries if entry.suffix.lower() in _SUFFIXES)
     chosen = {entry.stem: entry for entry in sorted(files, key=lambda entry: _SUFFIXES.index(entry.suffix.lower()))}
     return {entry.stem: entry for entry in entries if chosen.get(entry.stem) == entry}
@@ -86,7 +86,7 @@ def _in_folder(folder: Path, name: str) -> dict[str, Path]:
 
 
 def find_samples(path: Path, spec: TensorSpec, dims: Mapping[str, int], cache: Cache) -> SampleFiles:
-    """A file with one more axis than `spec` holds several samples."""
+    """Finds the samples in a folder or a file. A file with one more axis than `spec` holds several."""
     if path.is_dir():
         files = _in_folder(path, spec.name)
         arrays: list[Array] = [_open(file, spec, dims, cache) for file in files.values()]

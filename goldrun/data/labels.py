@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from goldrun.schemas.errors import InputError
 from goldrun.tensors.npy import open_npy
 
-_TITLES = 3
+_MOST_TITLE_LINES = 3
 _MOST_CLASSES = 1e9
 _CLASS_HEADING = re.compile(r"(class|label|target)(_?(id|index))?", re.IGNORECASE)
 
 
 def _as_class(field: str) -> int | None:
-    """Also as numpy.savetxt and spreadsheets write whole numbers."""
+    """Parses a class number, which numpy.savetxt and spreadsheets may write as a float. Returns None for other text."""
     try:
         number = float(field)
     except ValueError:
@@ -32,7 +32,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _rows(path: Path) -> list[tuple[str, int]]:
-    """Each row's name, which may be empty, and its class. Titles and a header may come first."""
+    """Returns each row's name, which may be empty, and its class. Titles and a header may come first."""
     try:
         lines = [(n, _cells(line)) for n, line in enumerate(path.read_text("utf-8-sig").splitlines(), start=1)]
     except (UnicodeDecodeError, csv.Error) as error:
@@ -44,7 +44,7 @@ def _rows(path: Path) -> list[tuple[str, int]]:
         label = _as_class(cells[index]) if index < len(cells) else None
         if label is not None:
             rows.append((next((cell for n, cell in enumerate(cells) if cell and n != index), ""), label))
-        elif column is None and len(rows) <= _TITLES and all(name for name, _ in rows):
+        elif column is None and len(rows) <= _MOST_TITLE_LINES and all(name for name, _ in rows):
             rows.clear()  # This is the header, so what came before were titles that end in a number.
             column = next((n for n, cell in enumerate(cells) if _CLASS_HEADING.fullmatch(cell)), None)
         else:
@@ -76,7 +76,7 @@ def _from_text(path: Path, samples: Sequence[str]) -> list[int]:
 
 
 def read_labels(path: Path, samples: Sequence[str]) -> NDArray[np.int64]:
-    """A row for each sample, with a column for each item of its batch."""
+    """Returns the classes, with a row for each sample and a column for each item of its batch."""
     labels = open_npy(path).mapped() if path.suffix.lower() == ".npy" else np.array(_from_text(path, samples))
     if labels.dtype.kind == "c" or not (np.abs(labels.astype(np.float64)) < _MOST_CLASSES).all():
         raise InputError(f"{path}: holds NaN, infinity or a number that is no class. Labels are class numbers.")

@@ -24,7 +24,7 @@ _Dims = tuple[int | str | None, ...]
 class PlannedInput:
     spec: TensorSpec
     config: InputConfig
-    #: None for an input that is seeded or constant.
+    #: This is None for an input that is seeded or constant.
     files: SampleFiles | None
 
 
@@ -32,9 +32,9 @@ class PlannedInput:
 class InputPlan:
     inputs: list[PlannedInput]
     sample_names: list[str]
-    #: For each sample, the shape of each input.
+    #: This has the shape of each input, for each sample.
     shapes: list[dict[str, Shape]]
-    #: Every sample that the files hold, of which `samples` may choose fewer.
+    #: This names every sample that the files hold, of which the config's `samples` may choose fewer.
     available_names: list[str]
 
     @property
@@ -47,7 +47,7 @@ def _show(shape: _Dims) -> str:
 
 
 def _merged_spec(name: str, given: InputConfig, model: TensorSpec | None, dims: dict[str, int]) -> TensorSpec:
-    """The model's declaration, narrowed by the config's."""
+    """Returns the model's declaration of an input, narrowed by the config's."""
     spec = model or TensorSpec(
         name, given.dtype or "", () if given.shape is None and isinstance(given.value, int | float) else None
     )
@@ -111,7 +111,7 @@ def _plan_one(spec: TensorSpec, given: InputConfig, dims: dict[str, int], cache:
 
 
 def _sample_names(inputs: list[PlannedInput]) -> list[str] | None:
-    """The samples that the files hold, or None if no input has several."""
+    """Returns the names of the samples that the files hold, or None if no input has several."""
     several = [(each.spec.name, each.files) for each in inputs if each.files and not each.files.shared]
     if not several:
         return None
@@ -178,7 +178,7 @@ def _shape_to_make(each: PlannedInput, sizes: dict[str, int]) -> Shape:
 
 
 def plan_inputs(config: Config, declared: Sequence[TensorSpec] | None, cache: Cache) -> InputPlan:
-    """`declared` is the model's own inputs; without a model, the config alone says what they are."""
+    """Plans the inputs. `declared` are the model's own; without a model, the config alone says what they are."""
     by_name = {spec.name: spec for spec in declared or ()}
     for name in config.inputs:
         if declared is not None and name not in by_name:

@@ -16,22 +16,11 @@ from goldrun.tensors.npy import save_npy
 
 
 def _identity(each: PlannedInput, seed: int) -> object:
+    spec = each.spec
     if each.files:
-        return (
-            each.spec.name,
-            each.spec.dtype,
-            [file_digest(path) for path in dict.fromkeys(each.files.paths)],
-        )
+        return spec.name, spec.dtype, [file_digest(path) for path in dict.fromkeys(each.files.paths)]
     generator = (np.__version__, file_digest(Path(seeded.__file__)))
-    return (
-        each.spec.name,
-        each.spec.dtype,
-        each.spec.index_limit,
-        each.config.value,
-        each.config.range,
-        seed,
-        generator,
-    )
+    return spec.name, spec.dtype, spec.index_limit, each.config.value, each.config.range, seed, generator
 
 
 def prepare_inputs(plan: InputPlan, seed: int, cache: Cache) -> InputSet:

@@ -12,7 +12,7 @@ from goldrun.schemas.tensors import Shape, TensorSpec
 
 
 def _mask(random: np.random.Generator, shape: Shape) -> NDArray[Any]:
-    """Like padded text: in each row, ones over at least the first half."""
+    """Makes a mask like that of padded text: each row has ones over at least its first half."""
     if not shape:
         return np.ones(())
     lengths = random.integers((shape[-1] + 1) // 2, shape[-1], (*shape[:-1], 1), endpoint=True)
@@ -42,7 +42,7 @@ def _draw(random: np.random.Generator, spec: TensorSpec, config: InputConfig, sh
 
 
 def make_input(spec: TensorSpec, config: InputConfig, shape: Shape, seed: int, sample: int) -> NDArray[Any]:
-    """Each input and sample has its own stream, so adding one changes no other."""
+    """Makes one sample of an input. Each input and sample has its own random stream, so adding one changes no other."""
     if config.value is not None:
         return np.broadcast_to(np.array(config.value, numpy_dtype(spec.dtype)), shape)
     random = np.random.default_rng([seed, sample, zlib.crc32(spec.name.encode())])

@@ -1,1 +1,1 @@
-"""What stored runs say together. It reads the reports' Parquet files and nothing else."""
+"""Finds trends and regressions in stored runs, and keeps the accepted runs and each config's last good model."""

@@ -1,4 +1,4 @@
-"""Changes that somebody has accepted. A case's baseline starts again from such a run."""
+"""Records the runs that somebody has accepted. A case's baseline starts again from such a run."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from goldrun.system.outputs import replacing
 
 
 def accept_run(store: Store, run_id: str, wanted: Sequence[str], by: str, reason: str | None) -> list[Row]:
-    """Returns the cases that it applies to."""
+    """Records the run as the new baseline of its timed cases, and returns those cases."""
     cases = [row for row in cases_of(store, run_id, wanted) if row[LATENCY] and not row["baseline_model_hash"]]
     if not cases:
         raise InputError(f"{run_id} cannot be a baseline: it is a validation, or it timed nothing. Choose another run.")

@@ -16,19 +16,19 @@ from goldrun.schemas.errors import InputError
 
 Series = NDArray[np.float64]
 
-_CAP = 2.5**2
-#: With the cap, a step needs three points after it, and an excursion six. It rises slowly with the series' length.
-_PRICE = 16.0
+_MOST_POINT_COST = 2.5**2
+#: With the cap, this makes a step need three points after it, and an excursion six. Long series pay a little more.
+_STEP_COST = 16.0
 _MOST_LEVELS = 400
 
 
 def noise_of(values: Series) -> float:
-    """From the differences of neighbours, of which steps and outliers spoil only the largest."""
+    """Estimates the noise from the differences of neighbours, of which steps and outliers spoil only the largest."""
     return float(np.median(np.abs(np.diff(values))) / (0.6745 * np.sqrt(2)))
 
 
 def _costs(scaled: Series, levels: Series | float) -> Series:
-    return np.minimum(np.square(scaled - levels), _CAP)
+    return np.minimum(np.square(scaled - levels), _MOST_POINT_COST)
 
 
 def _cheapest_steps(scaled: Series) -> list[int]:
@@ -36,7 +36,7 @@ def _cheapest_steps(scaled: Series) -> list[int]:
     if len(levels) > _MOST_LEVELS:
         levels = np.unique(np.quantile(scaled, np.linspace(0, 1, _MOST_LEVELS), method="nearest"))
     totals, since = np.zeros(len(levels)), np.zeros(len(levels), np.int64)
-    price, starts = _PRICE + 2 * np.log(max(len(scaled) / 60, 1)), []
+    price, starts = _STEP_COST + 2 * np.log(max(len(scaled) / 60, 1)), []
     for index in range(len(scaled)):
         stepping = totals.min() + price
         since[totals > stepping] = index
@@ -48,16 +48,16 @@ def _cheapest_steps(scaled: Series) -> list[int]:
     return steps[::-1]
 
 
-def _redated(scaled: Series, start: int, step: int, end: int) -> int:
-    """The middle of the likely dates, which errs less than the single likeliest."""
+def _median_position(scaled: Series, start: int, step: int, end: int) -> int:
+    """Returns the median of a step's likely positions, which errs less than the single likeliest one."""
     before, after = float(np.median(scaled[start:step])), float(np.median(scaled[step:end]))
     costs = np.cumsum(_costs(scaled[start : end - 1], before) - _costs(scaled[start : end - 1], after))
     weights = np.cumsum(np.exp((costs.min() - costs) / 2))
     return start + 1 + int(np.searchsorted(weights, weights[-1] / 2))
 
 
-def _bounds(values: Series, least: float) -> list[int]:
-    """Where each level starts, and the end. `least` is the smallest step that counts."""
+def _level_bounds(values: Series, least: float) -> list[int]:
+    """Returns the index at which each level starts, and then the length. `least` is the smallest step that counts."""
     floor = max(least / 8, np.abs(values).max() * 1e-12, 1e-300)
     # A series that flickers between a few values can have a median difference of 0.
     noise = max(noise_of(values), float(np.quantile(np.abs(np.diff(values)), 0.7)) / 1.85, floor)
@@ -72,7 +72,7 @@ def _bounds(values: Series, least: float) -> list[int]:
             break
         del bounds[sizes.argmin() + 1]
     for place in range(1, len(bounds) - 1):
-        bounds[place] = _redated(values / noise, *bounds[place - 1 : place + 2])
+        bounds[place] = _median_position(values / noise, *bounds[place - 1 : place + 2])
     return bounds
 
 
@@ -88,8 +88,8 @@ def detect_changes(values: Iterable[float | None], min_effect: float) -> list[Ch
         return []
     # Noise grows with the value, so positive series are fitted as logarithms.
     if (known > 0).all():
-        bounds = _bounds(np.log(known), np.log1p(min_effect))
+        bounds = _level_bounds(np.log(known), np.log1p(min_effect))
     else:
-        bounds = _bounds(known, min_effect * float(np.abs(known).mean()))
+        bounds = _level_bounds(known, min_effect * float(np.abs(known).mean()))
     levels = [float(np.median(known[start:end])) for start, end in pairwise(bounds)]
     return [Change(int(places[step]), *pair) for step, pair in zip(bounds[1:], pairwise(levels), strict=False)]

@@ -58,7 +58,7 @@ class LastGoodModels:
         return facts
 
     def keep(self, model: ModelFacts) -> Path:
-        """Returns the model's copy, which lasts until another model is settled on."""
+        """Copies the model and returns the copy, which lasts until `settle_on` is called with another."""
         if (good := self.good) and good.parent.name == model.digest and good.exists():
             return good
         (self.folder / f"{model.digest}.json").write_text(json.dumps([MODEL_FILE, *model.external_files]))
@@ -66,7 +66,7 @@ class LastGoodModels:
 
     @property
     def good(self) -> Path | None:
-        """The last good model's copy. Earlier releases kept theirs one level up, where it is only read."""
+        """Returns the last good model's copy. Earlier releases kept theirs one level up, where it is only read."""
         for folder in (self.folder, self.folder.parent):
             mark = folder / "good"
             if mark.is_file() and re.fullmatch(_DIGEST.encode(), digest := mark.read_bytes()):
@@ -93,7 +93,7 @@ class LastGoodModels:
 
 
 class Watcher:
-    """A change counts once the files have been still for a while, read as a whole model, and hold other content."""
+    """Watches a model. A change counts once its files have been still for a while, are whole, and hold new content."""
 
     def __init__(
         self, models: LastGoodModels, path: Path, settle_s: float, clock: Callable[[], float] = time.monotonic
@@ -118,7 +118,7 @@ class Watcher:
         return self._problem if self._clock() - self._changed_at >= seconds else None
 
     def has_changed(self) -> bool:
-        """True once for each change. Call it every second or so."""
+        """Returns True once for each change. Call it every second or so."""
         if (now := self._look()) != self._seen:
             self._seen, self._problem = now, None
             self._changed_at = self._still_since = self._clock()

@@ -1,4 +1,4 @@
-"""What differs between two sets of runs of one case: its operators' times, its tensors' errors, its circumstances."""
+"""Finds what differs between two sets of runs of one case: operators' times, tensors' errors and circumstances."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from typing import Any
 from goldrun.store.layout import Store
 from goldrun.store.runs import Row, read_rows
 
-_MOST = 3
+_MOST_SHOWN = 3
 _HASHES = {"model_hash": "model", "inputs_hash": "inputs", "golden_hash": "goldens", "git_commit": "commit"}
 _GROUPS = {"runtime": "runtime ", "hardware": "", "versions": "host's "}
 
@@ -32,7 +32,7 @@ def _medians(pairs: Iterable[tuple[str, float | None]]) -> dict[str, float]:
 
 
 def operator_times(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """In milliseconds, under the model's own names where those are known: a runtime's change from build to build."""
+    """Returns each operator's median time in ms. It prefers the model's names, as a runtime's vary between builds."""
     times: dict[tuple[str, str], float] = {}
     for row in rows:
         if row["level"] == "op":
@@ -42,7 +42,7 @@ def operator_times(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def moved_operators(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
-    """Those that moved furthest the way that the total did."""
+    """Describes the operators whose time moved furthest in the direction in which the total moved."""
     shifts = (
         {name: after.get(name, 0) - before.get(name, 0) for name in {**before, **after}} if before and after else {}
     )
@@ -54,23 +54,23 @@ def moved_operators(before: Mapping[str, float], after: Mapping[str, float]) -> 
             return f"{name} {before[name]:.3g} -> {after[name]:.3g} ms"
         return f"{name} {'new' if name in after else 'gone'}, {abs(shifts[name]):.3g} ms"
 
-    return list(map(words, names[:_MOST]))
+    return list(map(words, names[:_MOST_SHOWN]))
 
 
 def _moved_tensors(before: Sequence[Row], after: Sequence[Row]) -> list[str]:
-    """By their own error where that is known, since accumulated error moves in every tensor downstream."""
+    """Describes the tensors whose error moved most. It prefers local error, as accumulated error moves downstream."""
     has_local = all(any(row["local_error"] is not None for row in rows) for rows in (before, after))
     column = "local_error" if has_local else "relative_euclidean_distance"
     old, new = (_medians((row["tensor"], row[column]) for row in rows) for rows in (before, after))
     moved = [name for name in new if name in old and max(old[name], new[name]) > 1.5 * min(old[name], new[name])]
     moved.sort(key=lambda name: -abs(new[name] - old[name]))
     largest = abs(new[moved[0]] - old[moved[0]]) if moved else 0
-    kept = [name for name in moved[:_MOST] if abs(new[name] - old[name]) >= 0.01 * largest]
+    kept = [name for name in moved[:_MOST_SHOWN] if abs(new[name] - old[name]) >= 0.01 * largest]
     return [f"{name} {old[name]:.2g} -> {new[name]:.2g}" for name in kept]
 
 
 def circumstances(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """What else differs between two rows of cases.parquet."""
+    """Describes how two rows of cases.parquet differ in model, inputs, software, hardware and clock."""
 
     def facts(row: Mapping[str, Any]) -> dict[str, Any]:
         found = {title: (row.get(column) or "")[:8] for column, title in _HASHES.items()}
@@ -91,7 +91,7 @@ def circumstances(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[s
     return found
 
 
-def _own(store: Store, rows: Sequence[Row], table: str, *columns: str) -> list[Row]:
+def _rows_of_case(store: Store, rows: Sequence[Row], table: str, *columns: str) -> list[Row]:
     found = read_rows(
         store, [row["run_id"] for row in rows], table, ("run_id", "case_id", *columns) if columns else None
     )
@@ -99,20 +99,22 @@ def _own(store: Store, rows: Sequence[Row], table: str, *columns: str) -> list[R
 
 
 def stored_operator_times(store: Store, rows: Sequence[Row]) -> dict[str, float]:
-    return operator_times(_own(store, rows, "ops", "level", "name", "operators", "raw_time"))
+    return operator_times(_rows_of_case(store, rows, "ops", "level", "name", "operators", "raw_time"))
 
 
 def changed_between(store: Store, rows: Sequence[Row]) -> list[str]:
-    """All that changed from each of these runs of a case to the next."""
-    full = [row for row in _own(store, rows, "cases") if row["hardware"]]
+    """Describes every circumstance that changed from one of these runs of a case to the next."""
+    full = [row for row in _rows_of_case(store, rows, "cases") if row["hardware"]]
     return list(dict.fromkeys(text for pair in pairwise(full) for text in circumstances(*pair)))
 
 
 def find_movers(store: Store, before: Sequence[Row], after: Sequence[Row]) -> Movers:
-    """Each side's runs are pooled."""
+    """Compares the runs before a change with those after it, taking the median over each side's runs."""
     errors = ("tensor", "local_error", "relative_euclidean_distance")
     return Movers(
         moved_operators(stored_operator_times(store, before), stored_operator_times(store, after)),
-        _moved_tensors(_own(store, before, "tensors", *errors), _own(store, after, "tensors", *errors)),
+        _moved_tensors(
+            _rows_of_case(store, before, "tensors", *errors), _rows_of_case(store, after, "tensors", *errors)
+        ),
         changed_between(store, [*before, *after]),
     )

@@ -1,4 +1,4 @@
-"""Is tonight worse than the nights before?"""
+"""Decides whether a run is slower or less accurate than the runs before it."""
 
 import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,8 +13,8 @@ from goldrun.schemas.config.unattended import HistoryConfig
 from goldrun.schemas.outcomes import Outcome
 from goldrun.store.runs import Row
 
-#: Times the noise. The reruns make up for so few.
-_SIGNIFICANT = 2
+#: A change must exceed this many times the noise. So low a bar is safe because reruns confirm each suspect.
+_NOISE_FACTOR = 2
 #: Below this, a distance is float32's last bits, which any change of library moves.
 _LEAST_DISTANCE = 1e-5
 
@@ -22,16 +22,17 @@ _LEAST_DISTANCE = 1e-5
 @dataclass(frozen=True)
 class Limit:
     baseline: float
-    #: It is above the baseline where lower is better.
+    #: This is the worst value that passes. It lies above the baseline where lower is better.
     worst: float
     lower_is_better: bool
 
     def is_passed_by(self, value: float) -> bool:
+        """Says whether the value is worse than the limit, or NaN."""
         return not (value <= self.worst if self.lower_is_better else value >= self.worst)
 
 
 def baseline_rows(rows: Sequence[Row], accepted: Collection[str], window: int) -> list[Row]:
-    """Runs that failed are no baseline, so a regression keeps failing until it is mended or accepted."""
+    """Chooses the baseline's runs. Failed ones are left out, so a regression fails until it is mended or accepted."""
     start = max((index for index, row in enumerate(rows) if row["run_id"] in accepted), default=0)
     sound = (
         row
@@ -48,14 +49,14 @@ def _limit(name: str, values: list[float], noise: float, settings: HistoryConfig
         DISTANCE: max((settings.distance_factor - 1) * middle, _LEAST_DISTANCE),
     }.get(name, settings.metric_drop)
     # The last term keeps a drop of exactly the limit from failing in binary.
-    margin = max(least, _SIGNIFICANT * noise) * (1 + 1e-9)
+    margin = max(least, _NOISE_FACTOR * noise) * (1 + 1e-9)
     return Limit(middle, middle + (margin if lower_is_better else -margin), lower_is_better)
 
 
 def limits_from(
     rows: Sequence[Row], baseline: Sequence[Row], inputs_hash: str, settings: HistoryConfig, falling: Collection[str]
 ) -> dict[str, Limit]:
-    """Accuracy is held only against runs on the same inputs. `falling` are the task metrics where lower is better."""
+    """Sets each figure's limit, for accuracy from runs on the same inputs. For `falling` metrics, lower is better."""
 
     def values(name: str, among: Sequence[Row]) -> list[float]:
         comparable = (figures_of(row) for row in among if name == LATENCY or row["inputs_hash"] == inputs_hash)
@@ -76,7 +77,7 @@ def judge(
     rerun: Callable[[], Mapping[str, float]],
     describe: Callable[[str], str],
 ) -> HistoryCheck:
-    """`describe` says what else is known of a figure that has regressed."""
+    """Checks figures against their limits, and reruns to confirm. `describe` adds details to a confirmed regression."""
     suspects = [name for name in limits if name in figures and limits[name].is_passed_by(figures[name])]
     confirmed, seen = suspects, [figures]
     while confirmed and len(seen) <= reruns:

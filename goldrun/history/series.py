@@ -16,37 +16,37 @@ _COLUMNS = (
     *("run_id", "case_id", "name", "device", "label", "status", "waived", "started_at", "history"),
     *("baseline_model_hash", "experiment", "inputs_hash", "metrics", *_BUILT_IN),
 )
-#: The smallest steps that are reported, as shares. Any other figure is a task metric.
-_SMALLEST = {LATENCY: 0.02, DISTANCE: 0.5}
-_SMALLEST_IN_A_METRIC = 0.002
+#: These are the smallest steps that are reported, as shares. Any other figure is a task metric.
+_SMALLEST_STEP = {LATENCY: 0.02, DISTANCE: 0.5}
+_SMALLEST_METRIC_STEP = 0.002
 
 
 def figures_of(row: Mapping[str, Any]) -> dict[str, float]:
-    """What is followed over time, from a row of cases.parquet."""
+    """Returns the figures that are followed over time, from a row of cases.parquet."""
     found = json.loads(row.get("metrics") or "{}") | {name: row.get(name) for name in _BUILT_IN}
     return {name: found[name] for name in (*_BUILT_IN, *found) if found[name] is not None}
 
 
 @dataclass(frozen=True)
 class Series:
-    #: From the oldest.
+    #: The oldest run comes first.
     rows: list[Row]
 
     def changes(self) -> list[tuple[str, Change]]:
-        """Each with its figure's name, in the order of time."""
+        """Returns the lasting changes in the order of time, each with its figure's name."""
         figures = list(map(figures_of, self.rows))
         found = [
             (name, change)
             for name in dict.fromkeys(name for each in figures for name in each)
             for change in detect_changes(
-                [each.get(name) for each in figures], _SMALLEST.get(name, _SMALLEST_IN_A_METRIC)
+                [each.get(name) for each in figures], _SMALLEST_STEP.get(name, _SMALLEST_METRIC_STEP)
             )
         ]
         return sorted(found, key=lambda pair: pair[1].index)
 
 
 def read_series(store: Store, ids: Iterable[str]) -> dict[tuple[str, str], Series]:
-    """By the config's name and the case's id. Validations and experiments may never ship, and are left out."""
+    """Reads the series by config name and case id. Validations and experiments may never ship, and are left out."""
     found: dict[tuple[str, str], Series] = {}
     for row in read_rows(store, ids, "cases", _COLUMNS):
         if not (row["baseline_model_hash"] or row["experiment"]):

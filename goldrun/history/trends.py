@@ -1,6 +1,6 @@
-"""What `goldrun history` and `goldrun diff` report."""
+"""Works out what `goldrun history` and `goldrun diff` report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from goldrun.history.movers import Movers, find_movers
@@ -9,8 +9,8 @@ from goldrun.schemas.errors import InputError, suggest
 from goldrun.store.layout import Store
 from goldrun.store.runs import Row, cases_of, require_runs, status_of
 
-#: The runs on each side of a step that are searched for its cause. Its date may be off by about as many.
-_AROUND = 3
+#: This many runs on each side of a step are searched for its cause. Its date may be off by about as many.
+_RUNS_AROUND_STEP = 3
 _MOST_POINTS = 30
 
 
@@ -47,7 +47,7 @@ class Side:
 class CaseDiff:
     case_id: str
     label: str
-    #: None where that run lacks the case.
+    #: A side is None if that run lacks the case.
     a: Side | None
     b: Side | None
     movers: Movers | None
@@ -57,9 +57,8 @@ def _trend(store: Store, series: Series) -> Trend:
     rows, last, steps = series.rows, series.rows[-1], []
     for figure, change in series.changes():
         at = change.index
-        found = find_movers(store, rows[max(at - _AROUND, 0) : at], rows[at : at + _AROUND])
-        is_speed = figure == LATENCY
-        movers = Movers(found.operators * is_speed, found.tensors * (not is_speed), found.circumstances)
+        found = find_movers(store, rows[max(at - _RUNS_AROUND_STEP, 0) : at], rows[at : at + _RUNS_AROUND_STEP])
+        movers = replace(found, tensors=[]) if figure == LATENCY else replace(found, operators=[])
         steps.append(Step(figure, rows[at]["run_id"], rows[at]["started_at"], change.before, change.after, movers))
     latencies = [row[LATENCY] for row in rows[-_MOST_POINTS:]]
     identity = last["name"], last["case_id"], last["label"]

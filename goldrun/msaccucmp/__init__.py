@@ -1,1 +1,1 @@
-"""The three commands of Huawei's msaccucmp. docs/msaccucmp.md lists where they differ from it."""
+"""Implements `file_compare`, `convert` and `compare` of Huawei's msaccucmp. docs/msaccucmp.md lists what differs."""

@@ -1,4 +1,4 @@
-"""`-advisor`: the first row that explains a network's error."""
+"""Implements `-advisor`, which names the first row that explains a network's error."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from goldrun.msaccucmp.rows import Row
 _LIMITS = {name: HUAWEI_LIMITS[name] for name in ("cosine_similarity", "relative_euclidean_distance")}
 
 
-def _trouble(row: Row) -> str | None:
+def _mismatch(row: Row) -> str | None:
     if row.figures:
         return "; ".join(tensor_breaches(row.figures.metrics, None, _LIMITS))
     return row.notes[0].removesuffix(".") if row.error == Code.SHAPES_DIFFER else None
@@ -23,14 +23,14 @@ def _finding(
         if row.overflow:
             advice = f"{row.pair.tensor} reaches the end of float16's range. Keep that operator in float32."
             return "FP16 Overflow", row, advice
-    troubled = [row for row in rows if _trouble(row)]
+    troubled = [row for row in rows if _mismatch(row)]
     for row in troubled:
         if row.pair.tensor in inputs:
-            advice = f"The model's input differs at {row.pair.tensor}: {_trouble(row)}. Check the preprocessing."
+            advice = f"The model's input differs at {row.pair.tensor}: {_mismatch(row)}. Check the preprocessing."
             return "Input Inconsistent", row, advice
     unchecked = [
         *absent,
-        *(row.pair.tensor for row in rows if row.pair.decides and not row.figures and not _trouble(row)),
+        *(row.pair.tensor for row in rows if row.pair.decides and not row.figures and not _mismatch(row)),
     ]
     if unchecked:
         ending = f"{unchecked[0]} was not compared, so the result is unknown."
@@ -41,17 +41,14 @@ def _finding(
     else:
         ending = "The final result is within tolerance. If the application is still wrong, check its post-processing."
     if not troubled:
-        return (
-            "Global Consistency",
-            None,
-            f"Every compared tensor is within the limits on cosine and distance. {ending}",
-        )
+        advice = f"Every compared tensor is within the limits on cosine and distance. {ending}"
+        return "Global Consistency", None, advice
     first = troubled[0]
-    return "Global Consistency", first, f"The first bad tensor is {first.pair.tensor}: {_trouble(first)}. {ending}"
+    return "Global Consistency", first, f"The first bad tensor is {first.pair.tensor}: {_mismatch(first)}. {ending}"
 
 
 def advise(rows: Sequence[Row], absent: Sequence[str], inputs: set[str], *, partial: bool) -> list[str]:
-    """The three lines of the summary. `inputs` are the tensors that hold the model's inputs."""
+    """Returns the three lines of the summary. `inputs` are the tensors that hold the model's inputs."""
     kind, row, advice = _finding(rows, absent, inputs, partial=partial)
     index = row.pair.index if row else "NA"
     return [f"Detection Type: {kind}", f"Operator Index: {index}", f"Expert Advice: {' '.join(advice.split())}"]

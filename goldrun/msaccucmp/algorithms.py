@@ -1,4 +1,4 @@
-"""The vendor's ten metrics by name and number, and their cells in its number format."""
+"""Chooses among the vendor's ten metrics and the user's own, computes them, and formats them as the vendor does."""
 
 import math
 import re
@@ -18,23 +18,23 @@ from goldrun.tensors.metrics import measure
 from goldrun.tensors.operand import Operand
 
 DIVERGENCE, DEVIATION = "KullbackLeiblerDivergence", "StandardDeviation"
-#: In the order of their numbers.
+#: A metric's position here is its number in `-alg`.
 BUILT_IN = (
     "CosineSimilarity", "MaxAbsoluteError", "AccumulatedRelativeError", "RelativeEuclideanDistance", DIVERGENCE,
     DEVIATION, "MeanAbsoluteError", "RootMeanSquareError", "MaxRelativeError", "MeanRelativeError",
 )  # fmt: skip
 ONE_PASS = tuple(name for name in BUILT_IN if name not in (DIVERGENCE, DEVIATION))
 
-#: The cell of a figure that was not worked out. Arithmetic that gave no number is `nan`.
+#: This is the cell of a figure that was not worked out. Arithmetic that gave no number is written `nan`.
 DECLINED = "NaN"
 
-_OF_NOTHING = dict.fromkeys(("MaxAbsoluteError", "MaxRelativeError"), DECLINED) | dict.fromkeys(
+_EMPTY_TENSOR_CELLS = dict.fromkeys(("MaxAbsoluteError", "MaxRelativeError"), DECLINED) | dict.fromkeys(
     ("MeanAbsoluteError", "RootMeanSquareError", "MeanRelativeError"), "nan"
 )
 
 
 class ShapeType(Enum):
-    """What a user's algorithm finds in `args.shape_type`."""
+    """A user's algorithm finds one of these in `args.shape_type`."""
 
     Scalar = 0
     Vector = 1
@@ -52,9 +52,9 @@ class Figures:
     metrics: TensorMetrics
     divergence: float | None
     spreads: tuple[Spread, Spread] | None
-    #: By algorithm.
+    #: This maps each algorithm's name to its formatted result.
     cells: dict[str, str]
-    #: What the user's algorithms had to say.
+    #: These are the messages that the user's algorithms returned.
     remarks: tuple[str, ...]
 
 
@@ -72,20 +72,20 @@ def _cell(name: str, metrics: TensorMetrics, divergence: float | None, spreads: 
             return DECLINED
         if metrics.zero_golden_count == metrics.element_count and not metrics.max_absolute_error:
             return "1.0"
-    if not metrics.element_count and name in _OF_NOTHING:
-        return _OF_NOTHING[name]
+    if not metrics.element_count and name in _EMPTY_TENSOR_CELLS:
+        return _EMPTY_TENSOR_CELLS[name]
     return f"{divergence if name == DIVERGENCE else metric_value(metrics, name):.6f}"
 
 
 @dataclass(frozen=True)
 class Algorithms:
     names: tuple[str, ...] = BUILT_IN
-    #: The user's own, by name.
+    #: This maps the names of the user's own algorithms to their files.
     scripts: dict[str, Path] = field(default_factory=dict)
     options: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: Compare only so many elements.
+    #: If this is set, only so many elements are compared.
     limit: int | None = None
-    #: A gate needs it, whether or not it is among `names`.
+    #: This is true if a gate needs the divergence, whether or not that is among `names`.
     needs_divergence: bool = False
 
     def apply(self, actual: Operand, golden: Operand, paths: tuple[Path, Path], threads: int | None = None) -> Figures:
@@ -129,7 +129,7 @@ def _options(text: str | None, scripts: dict[str, Path]) -> dict[str, dict[str, 
 
 
 def choose_algorithms(choice: str, options: str | None, folder: Path | None) -> Algorithms:
-    """From `-alg`, `-a` and `-c`."""
+    """Reads the values of `-alg`, `-a` and `-c`."""
     scripts = {path.stem.removeprefix("alg_"): path for path in folder.glob("algorithm/alg_*.py")} if folder else {}
     known = {str(number): name for number, name in enumerate(BUILT_IN)}
     known |= {name.lower(): name for name in (*BUILT_IN, *scripts)}

@@ -1,4 +1,4 @@
-"""Batch mode: finds each model's dumps under a `<time>` folder, and its graph in a folder of JSON files."""
+"""Finds, for batch mode, each model's dumps under a `<time>` folder, and its graph in a folder of JSON files."""
 
 import re
 from pathlib import Path
@@ -9,12 +9,12 @@ from goldrun.runtimes.ascend.dumps.graph import Graph, GraphError, read_graph
 
 
 def _without_time(model: str) -> str:
-    """A framework's graph and its dump folder can be stamped a second apart."""
+    """Drops the time stamp from a model's name: a graph and its dump folder can be stamped a second apart."""
     return re.sub(r"\d{14}", "", file_form(model))
 
 
 def find_batches(root: Path, graphs: Path) -> tuple[list[tuple[str, Path, Graph]], list[Path]]:
-    """A name, a folder and a graph for the last inference of each model on each device; and folders without one."""
+    """Returns a name, folder and graph for each model's last inference on each device, and the folders without one."""
     by_model: dict[str, Graph] = {}
     for path in sorted((*graphs.glob("*.json"), *graphs.glob("*.json.gz"))):
         try:
@@ -24,7 +24,7 @@ def find_batches(root: Path, graphs: Path) -> tuple[list[tuple[str, Path, Graph]
             continue
         by_model = {_without_time(name): graph for name in graph.names} | by_model
         by_model |= {file_form(name): graph for name in graph.names}
-    # Of a model's inferences, the last. A runtime leaves out the levels that it does not know.
+    # Only a model's last inference is kept. A runtime leaves out the levels that it does not know.
     leaves = [leaf.relative_to(root).parts for leaf in leaf_folders(root)]
     latest = {parts[:-1] if len(parts) >= 4 else parts: parts for parts in leaves}.values()
     short = [(*parts[:-2], parts[-1]) if len(parts) >= 4 else parts for parts in latest]

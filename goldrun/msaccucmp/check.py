@@ -1,4 +1,4 @@
-"""`--check`: a run's tensor gates, applied to files."""
+"""Implements `--check`, which applies a run's tensor gates to files."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Judge:
 
     @classmethod
     def of(cls, settings: Sequence[str], precision: str | None) -> "Judge":
-        """From `--gate` and `--precision`."""
+        """Reads the values of `--gate` and `--precision`."""
         spelt: Any = precision and PRECISION_SPELLINGS.get(precision.lower(), precision.lower())
         if precision and spelt not in DEFAULT_DISTANCE:
             raise Refusal(f"--precision {precision}: {suggest(precision, DEFAULT_DISTANCE)}", Code.BAD_FLAGS)
@@ -57,7 +57,7 @@ class Judge:
         return self.gates.preset == "huawei" or any(each.kullback_leibler_divergence is not None for each in layers)
 
     def precision(self, dtypes: Collection[str], *, quantised: bool = False) -> Precision:
-        """As declared, or else the coarsest that the files show."""
+        """Returns the declared precision, or else the coarsest that the files show."""
         if self.declared:
             return self.declared
         if quantised or any("float8" in dtype for dtype in dtypes):

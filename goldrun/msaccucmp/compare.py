@@ -1,4 +1,4 @@
-"""`compare` on two folders."""
+"""Implements `compare` for two folders."""
 
 import tempfile
 from collections import Counter
@@ -33,7 +33,7 @@ class Request:
     mine: Path
     golden: Path
     out: str | None
-    #: `-f`, `-q` and `-cf`.
+    #: These three are the files that `-f`, `-q` and `-cf` name.
     graph: Path | None
     quantisation: Path | None
     unfused: Path | None
@@ -45,9 +45,9 @@ class Request:
     maps: bool
     advises: bool
     detects_overflow: bool
-    #: Which graph ids `-r` or `-s` chose.
+    #: These are the graph ids that `-r` or `-s` chose.
     selects: Collection[int] | None
-    #: The operator, side and index of `-op`.
+    #: This is the operator, side and index that `-op` chose.
     tensor: tuple[str, str, int] | None
     report: ElementReport
 
@@ -62,7 +62,7 @@ def _graph(path: Path | None) -> Graph | None:
 def _pairs(
     request: Request, mine: Dumps | Arrays, golden: Dumps | Arrays, graph: Graph | None
 ) -> tuple[list[Pair], list[str]]:
-    """The rows, and the model's outputs that have none."""
+    """Returns the pairs to compare, and the model's outputs that are in none of them."""
 
     def require(condition: object, advice: str, code: Code = Code.BAD_FLAGS) -> None:
         if not condition:
@@ -107,7 +107,7 @@ def _chosen_tensor(pairs: list[Pair], name: str, side: str, index: int) -> Pair:
 
 
 def _model_inputs(graph: Graph | None) -> set[str]:
-    """A Data operator is not dumped, so the input shows where it is taken and where it is only adapted."""
+    """Names the tensors that hold the model's inputs. Data operators are not dumped, so their consumers stand in."""
     if graph is None:
         return set()
     data = {operator.name for operator in graph.operators.values() if operator.type == "Data"}

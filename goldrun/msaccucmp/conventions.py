@@ -1,4 +1,4 @@
-"""What scripts written for msaccucmp rely on: its exit codes, console lines and result file names."""
+"""Keeps what scripts written for msaccucmp rely on: its exit codes, console lines and result file names."""
 
 import os
 import re
@@ -50,7 +50,7 @@ def code_of(error: GoldrunError | OSError) -> Code:
     return Code.BAD_FORMAT if isinstance(error, LayoutError) else Code.DAMAGED
 
 
-#: What a command has said and found so far, for --json.
+#: This collects what a command has said and found so far, for --json.
 account: dict[str, Any] = {}
 
 
@@ -77,7 +77,7 @@ def output_folder(path: str | None) -> Path:
 
 
 def new_result_file(folder: Path, prefix: str, suffix: str) -> Path:
-    """Named after the time. If another run took this second, it takes the next free one."""
+    """Creates an empty file named after the time. If another run took this second, it takes the next free one."""
     moment = time.time()
     while True:
         path = folder / f"{prefix}_{time.strftime('%Y%m%d%H%M%S', time.localtime(moment))}{suffix}"

@@ -1,4 +1,4 @@
-"""`convert`: dump files to .npy or .bin."""
+"""Implements `convert`, which turns dump files into .npy or .bin files."""
 
 import csv
 import os
@@ -34,7 +34,7 @@ _FAILED_LIST_SIGNATURE = rb"(/.*\n)+\Z"
 @dataclass(frozen=True)
 class Job:
     path: Path
-    #: What a hashed name stands for.
+    #: This is the file's name or, if that is a hash, the name that it stands for.
     true_name: str
     folder: Path
 
@@ -42,7 +42,7 @@ class Job:
 @dataclass
 class Outcome:
     written: int = 0
-    #: Each file whose name is not its true one, with that name.
+    #: This pairs each file that was not written under its true name with that name.
     renamed: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[tuple[Code, str]] = field(default_factory=list)
@@ -50,12 +50,12 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Conversion:
-    target: str | None = None
-    shape: Shape | None = None
-    #: A side and an index.
-    only: tuple[str, int] | None = None
-    kind: str = "npy"
-    scripts: Path | None = None
+    target: str | None
+    shape: Shape | None
+    #: If this is set, only the tensor with that side and index is converted.
+    only: tuple[str, int] | None
+    kind: str
+    scripts: Path | None
 
     def __call__(self, job: Job) -> Outcome:
         outcome = Outcome()
@@ -87,9 +87,8 @@ class Conversion:
             ending = f".{'_'.join(sizes) if self.target else array.size}.{dtype.name}.{layout}.bin"
         elif self.kind == "msnpy":
             fields = job.true_name.split(".")
-            fields[1:2] = (
-                [file_form(dump.op_name.rpartition("/")[2]).replace("\0", "_")] if dump.op_name else fields[1:2]
-            )
+            if dump.op_name:
+                fields[1:2] = [file_form(dump.op_name.rpartition("/")[2]).replace("\0", "_")]
             stem, ending = ".".join(fields), f".{layout}.npy"
             job = replace(job, true_name=stem)
         else:
@@ -142,7 +141,7 @@ def _jobs_in(root: Path, out: Path) -> list[Job]:
 
 
 def find_jobs(dumps: str, out: Path) -> list[Job]:
-    """A file, a list of files with commas, or a folder. One without dumps of its own stands for those below it."""
+    """Finds the dumps in a file, a comma-separated list or a folder. A folder without dumps stands for those below."""
     given = [dumps] if os.access(dumps, os.F_OK) else [name.strip() for name in dumps.split(",")]
     jobs = []
     for path in (existing(name, "-d") for name in given):
@@ -175,7 +174,7 @@ def convert_files(jobs: list[Job], conversion: Conversion, out: Path, *, lists_f
         if outcome.renamed:
             with (job.folder / MAPPING_FILE).open("a", newline="") as file:
                 csv.writer(file, lineterminator="\n").writerows(outcome.renamed)
-    say(f"Wrote {written} file{'s' * (written != 1)} to {out}.")
+    say(f"Wrote {written} {'file' if written == 1 else 'files'} to {out}.")
     if not is_foreign(out / FAILED_LIST, _FAILED_LIST_SIGNATURE):
         (out / FAILED_LIST).unlink(missing_ok=True)
     if failed and lists_failures:

@@ -1,4 +1,4 @@
-"""`-op`: one tensor, element by element."""
+"""Implements `-op`, which compares one tensor element by element."""
 
 import math
 import os
@@ -38,7 +38,7 @@ def _tables(sides: Aligned, count: int) -> Iterator[_Table]:
 
 
 def _worst(table: _Table, column: int, count: int) -> _Table:
-    """NaN is worst of all. Among equals, the later element comes first."""
+    """Returns the worst rows by that column. NaN is worst of all, and among equals the later element comes first."""
     return table[np.lexsort((table[:, _INDEX], table[:, column]))[::-1][:count]]
 
 
@@ -51,12 +51,12 @@ def _lines(table: _Table, shape: Shape) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class ElementReport:
-    top: int = 20
-    #: In each file of the full list, or None for no such list.
-    lines_per_file: int | None = 1_000_000
+    top: int
+    #: Each file of the full list has this many lines. With None, the full list is not written.
+    lines_per_file: int | None
 
     def write(self, folder: Path, pair: Pair, sides: Aligned, limit: int | None) -> Path:
-        """Returns the summary's path."""
+        """Writes the report's files, and returns the summary's path."""
         side, index = pair.slot or ("output", 0)
         stem = f"{pair.operator.replace('/', '_').encode()[-180:].decode(errors='ignore')}_{side}_{index}"
         shape = sides.actual.shape + (1,) * (4 - len(sides.actual.shape))
@@ -109,5 +109,6 @@ class ElementReport:
         for part in range(parts[0], parts[-1] + 1):
             is_new = offsets[parts == part][0] == 0
             with Path(f"{stem}_{part}.csv").open("w" if is_new else "a") as file:
-                file.write(heading * bool(is_new))
+                if is_new:
+                    file.write(heading)
                 file.writelines(_lines(table[parts == part], shape))

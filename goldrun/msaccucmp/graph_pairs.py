@@ -20,7 +20,7 @@ _DEQUANTISES = re.compile(r"_dequant_layer|_anti_quant_layer|/AscendDequant|/Ant
 
 
 def _inside_quantised_regions(graph: Graph) -> set[str]:
-    """Operators that work on integers which the float model has no counterpart of."""
+    """Finds the operators that work on quantised integers, which have no counterpart in the float model."""
     inside: set[str] = set()
     integers: set[Port] = set()
     for operator in graph.operators.values():
@@ -36,7 +36,7 @@ def _inside_quantised_regions(graph: Graph) -> set[str]:
 
 
 def _is_left_out(operator: GraphOperator, side: str) -> bool:
-    """The integers that come from a quantisation or go into a dequantisation."""
+    """Says whether this side holds the integers that come from a quantisation or go into a dequantisation."""
     if side == "output":
         return operator.type == "AscendQuant"
     return operator.type == "AscendDequant" or operator.name.endswith(("_dequant", "_dequant_layer", "AscendDequant"))
@@ -47,9 +47,9 @@ class GraphPairing:
     graph: Graph
     mine: Dumps
     golden: Dumps | Arrays
-    #: From the quantised model's names to the float model's.
+    #: This leads from the quantised model's names to the float model's.
     quantisation: Graph | None = None
-    #: The graph of the run that `golden` holds the dumps of.
+    #: This is the graph of the run whose dumps `golden` holds.
     unfused: Graph | None = None
 
     def _originals(self, operator: GraphOperator) -> tuple[str, ...]:
@@ -146,7 +146,7 @@ class GraphPairing:
                     )
 
     def pairs(self) -> tuple[list[Pair], list[str]]:
-        """The rows, in which the model's outputs decide, and the outputs that have no row."""
+        """Returns the pairs, of which the model's outputs decide the check, and the outputs that have no pair."""
         pairs = list(self._all_pairs())
         rows = {(p.operator, p.slot[1]): n for n, p in enumerate(pairs) if p.slot and p.slot[0] == "output"}
         # An operator that only relabels a tensor runs no kernel, so another's dump may hold the same values.

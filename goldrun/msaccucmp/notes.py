@@ -6,8 +6,7 @@ from goldrun.msaccucmp.algorithms import ONE_PASS, metric_value
 from goldrun.schemas.tensors import TensorMetrics
 
 
-def _golden_size(metrics: TensorMetrics) -> float:
-    """Its root mean square."""
+def _golden_rms(metrics: TensorMetrics) -> float:
     distance = metrics.relative_euclidean_distance
     return metrics.root_mean_square_error / distance if distance else math.nan
 
@@ -22,7 +21,7 @@ def _at_zero_goldens(metrics: TensorMetrics) -> str:
 
 
 def warnings_about(metrics: TensorMetrics) -> list[str]:
-    """What could make a wrong tensor look right."""
+    """Returns warnings about whatever could make a wrong tensor look right."""
     if not metrics.element_count:
         return ["The tensors are empty."]
     if metrics.non_finite_mismatch_count:
@@ -33,11 +32,11 @@ def warnings_about(metrics: TensorMetrics) -> list[str]:
     if math.isnan(metrics.cosine_similarity):
         golden = math.isinf(metrics.relative_euclidean_distance)
         return [f"The {'golden' if golden else 'tensor'} is all zero and the other side is not."]
-    return [_at_zero_goldens(metrics)] if metrics.max_error_at_zero_golden > 0.01 * _golden_size(metrics) else []
+    return [_at_zero_goldens(metrics)] if metrics.max_error_at_zero_golden > 0.01 * _golden_rms(metrics) else []
 
 
 def notes_about(metrics: TensorMetrics, *, boolean: bool) -> list[str]:
-    """The warnings, and what else helps to read a single comparison."""
+    """Returns the warnings, and whatever else helps to read a single comparison."""
     if boolean and metrics.element_count:
         differing = round(metrics.mean_absolute_error * metrics.element_count)
         return [f"{differing} of {metrics.element_count} elements differ."]
@@ -49,7 +48,7 @@ def notes_about(metrics: TensorMetrics, *, boolean: bool) -> list[str]:
     if hidden := [f"{name} {value:.3g}" for name in ONE_PASS if 0 < (value := metric_value(metrics, name)) < 5e-7]:
         notes.append(f"Too small for six decimals: {', '.join(hidden)}.")
     # The worst relative error belongs to a golden of at most max_absolute_error / max_relative_error.
-    size = _golden_size(metrics)
+    size = _golden_rms(metrics)
     if (
         1 < metrics.max_relative_error < math.inf
         and metrics.max_absolute_error < 1e-3 * size * metrics.max_relative_error

@@ -1,4 +1,4 @@
-"""The rows of a comparison before they are measured, and how they are found by name alone."""
+"""Defines a pair of tensors to be compared, and pairs two folders by name alone."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,29 +15,29 @@ _INPUTS = ("Data", "graph_anchor")
 
 @dataclass(frozen=True)
 class Pair:
-    #: The number of the operator's group.
+    #: This is the number of the operator's group.
     index: int
     operator: str
     op_type: str | None
-    #: The group's names on the device and in the framework.
+    #: These two are the group's names on the device and in the framework.
     device_names: str
     golden_names: str
-    #: The operator's id in the graph.
+    #: This is the operator's id in the graph.
     sequence: int | None = None
-    #: A side and an index. None in the one row of an operator that has no dump, and for an ordinary file.
+    #: This is the tensor's side and index. It is None for an operator that has no dump, and for an ordinary file.
     slot: tuple[str, int] | None = None
     mine: RawTensor | None = None
     golden: RawTensor | None = None
     addresses: tuple[int | None, int | None] = (None, None)
-    #: The order of the golden's axes, where the graph says.
+    #: This is the order of the golden's axes, if the graph gives it.
     golden_order: str | None = None
-    #: Why a side is absent.
+    #: This says why a side is absent.
     reason: str | None = None
-    #: Set if that is because a file is damaged.
+    #: This is set if a side is absent because its file is damaged.
     error: Code | None = None
-    #: It decides a check.
+    #: If this is true, `--check` fails unless the pair passes.
     decides: bool = False
-    #: Both sides should be there, as they need not for a constant.
+    #: This is true if both sides should exist, which they need not for a constant.
     is_due: bool = True
 
     @property
@@ -49,7 +49,7 @@ class Pair:
 
 
 def pair_dumps(mine: Dumps, golden: Dumps) -> Iterator[Pair]:
-    """Two device runs. No graph says which are the model's outputs, so every operator's decide."""
+    """Pairs two device runs. No graph names the model's outputs, so every operator's outputs decide the check."""
     ours, theirs = mine.distinct(), golden.distinct()
     for index, name in enumerate(dict.fromkeys((*ours, *theirs))):
         base = Pair(index, name, (ours.get(name) or theirs[name]).op_type, name, name, decides=True)
@@ -78,7 +78,7 @@ def pair_dumps(mine: Dumps, golden: Dumps) -> Iterator[Pair]:
 
 
 def pair_arrays(mine: Arrays, golden: Arrays, quantisation: Graph | None) -> Iterator[Pair]:
-    """Two folders of files, by name. A quantisation file leads from the quantised model's names to the float one's."""
+    """Pairs two folders' files by name. A quantisation file maps the quantised model's names to the float model's."""
     operators = {
         name: operator
         for operator in (quantisation.operators.values() if quantisation else ())

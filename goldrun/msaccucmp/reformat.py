@@ -17,7 +17,7 @@ from goldrun.tensors.elements import open_logical, open_stored
 from goldrun.tensors.layouts import ND
 from goldrun.tensors.npy import Array, load, plain_dtype
 
-#: A target that stands for each tensor's own logical layout.
+#: This target stands for each tensor's own logical layout.
 ORIGINAL = "ORIGINAL"
 
 _TARGETS = {
@@ -30,7 +30,7 @@ _TARGETS = {
 
 
 def by_script(raw: RawTensor, script: Path, shape: Shape | None) -> NDArray[Any]:
-    """The user's `convert(stored_shape, shape, flat_array[, groups])`."""
+    """Converts a tensor by calling the user's `convert(stored_shape, shape, flat_array[, groups])`."""
     stored, packing = open_stored(raw), raw.packing or Packing(ND)
     function = load_function(script, "convert", Code.CONVERTER_FAILED)
     groups = [packing.groups] if packing.groups > 1 or script.stem.endswith("to_FRACTAL_Z") else []
@@ -75,7 +75,7 @@ def _unblocked(
 def reformat(
     raw: RawTensor, target: str, shape: Shape | None, scripts: Path | None, warn: Callable[[str], None]
 ) -> tuple[Array, str]:
-    """The tensor and the name of its layout. `shape` is the one in the target's order."""
+    """Returns the converted tensor and the name of its layout. `shape` is in the target's order."""
     stored, packing, where = open_stored(raw), raw.packing or Packing(ND), f"{raw.path}: {raw.name}"
     layout = layouts.effective_layout(packing.layout, len(stored.shape))
     if script := find_converter(scripts, packing.layout, target):

@@ -25,7 +25,7 @@ _LARGEST_HALF = 65504.0
 @dataclass(frozen=True)
 class Row:
     pair: Pair
-    #: Logical if the tensor was compared, and otherwise as stored.
+    #: This is the logical shape if the tensor was compared, and otherwise the stored one.
     shape: Shape | None = None
     dtypes: tuple[str, str] | None = None
     figures: Figures | None = None
@@ -38,7 +38,7 @@ class Row:
 class Aligned:
     actual: Operand
     golden: Operand
-    #: Of the axes of both.
+    #: This is the order of the axes of both sides.
     order: str
     notes: tuple[str, ...]
 
@@ -50,7 +50,7 @@ def _logical(raw: RawTensor, order: str | None, scripts: Path | None) -> tuple[A
 
 
 def _restored(pair: Pair, scripts: Path | None) -> tuple[Array, Array, str, list[str]]:
-    mine, theirs, notes = pair.mine, pair.golden, []
+    mine, theirs, notes = pair.mine, pair.golden, list[str]()
     assert mine
     assert theirs
     if mine.packing and (mine.packing, mine.shape) == (theirs.packing, theirs.shape):
@@ -60,7 +60,8 @@ def _restored(pair: Pair, scripts: Path | None) -> tuple[Array, Array, str, list
         if not readings or packing.order not in layouts.fitting_orders(stored, packing):
             if len(readings) != 1:
                 padded = layouts.effective_layout(packing.layout, len(stored)) not in (ND, *layouts.PLAIN)
-                return open_stored(mine), open_stored(theirs), ND, ["Compared as stored, padding included."] * padded
+                notes = ["Compared as stored, padding included."] if padded else []
+                return open_stored(mine), open_stored(theirs), ND, notes
             packing = replace(packing, order=next(iter(readings.values())))
         mine, theirs = replace(mine, packing=packing), replace(theirs, packing=packing)
     golden, golden_order = _logical(theirs, pair.golden_order, scripts)
@@ -82,7 +83,7 @@ def _restored(pair: Pair, scripts: Path | None) -> tuple[Array, Array, str, list
 
 
 def align(pair: Pair, scripts: Path | None) -> Aligned:
-    """Both sides in one shape. Only padding and axes of size 1 are ever dropped."""
+    """Brings both sides into one shape. Only padding and axes of size 1 are ever dropped."""
     actual, golden, order, notes = _restored(pair, scripts)
     assert pair.mine
     assert pair.golden
@@ -104,7 +105,7 @@ def align(pair: Pair, scripts: Path | None) -> Aligned:
 
 
 def _overflows(actual: Operand, golden: Operand | None) -> bool | None:
-    """A float16 is at the end of its range or past it, and its golden is not the same."""
+    """Says whether a float16 value is at or past the end of its range while its golden differs."""
     if actual.dtype != np.float16:
         return None
     count = math.prod(actual.shape)

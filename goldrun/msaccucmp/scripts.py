@@ -12,7 +12,7 @@ from goldrun.msaccucmp.conventions import Code, Refusal
 
 @functools.cache
 def load_function(script: Path, name: str, code: Code) -> Callable[..., Any]:
-    """`code` is the exit status for a script that cannot be used."""
+    """Imports a script and returns its function. `code` is the exit status if the script cannot be used."""
     spec = importlib.util.spec_from_file_location(f"{script.parent.name}.{script.stem}", script)
     assert spec
     assert spec.loader

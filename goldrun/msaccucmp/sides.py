@@ -29,7 +29,7 @@ _QUANTISED = re.compile("_quant|_dequant|AscendQuant|AscendWeightQuant|AscendDeq
 
 @dataclass
 class Dumps:
-    #: By the file form of the operator's name, the latest first.
+    #: The keys are operators' names as file names spell them. Each list has the latest dump first.
     files: dict[str, list[DumpName]]
     _read: dict[Path, Dump] = field(default_factory=dict)
 
@@ -43,7 +43,7 @@ class Dumps:
         return self._read[file.path]
 
     def distinct(self) -> dict[str, DumpName]:
-        """The latest dump of each operator, and of each of its slices, by time."""
+        """Returns the latest dump of each operator, and of each of its slices, in the order of time."""
         found: dict[str, DumpName] = {}
         for name, files in self.files.items():
             headers = [self._true_name(file) for file in files] if len(files) > 1 else [name]
@@ -59,7 +59,7 @@ class Dumps:
             return file.path.name
 
     def find(self, operator: str) -> DumpName | None:
-        """The operator's latest dump. `a/b` and `a.b` share a file name, so among several the header decides."""
+        """Finds an operator's latest dump. `a/b` and `a.b` share a file name, so among several the header decides."""
         files = self.files.get(file_form(operator), [])
         own = (file for file in files if len(files) == 1 or self.read(file).op_name == operator)
         return next(own, files[0] if files else None)
@@ -67,7 +67,7 @@ class Dumps:
 
 @dataclass
 class Arrays:
-    #: By name, side and index, in order of time where the names have one.
+    #: The keys are a name, a side and an index. They are in the order of time if the file names have one.
     files: dict[tuple[str, str, int | None], RawTensor]
 
     @property
@@ -75,7 +75,7 @@ class Arrays:
         return any(_QUANTISED.search(name) for name, _, _ in self.files)
 
     def find(self, port: Port) -> RawTensor | None:
-        """Named as the vendor names goldens, or `name.index.npy`, or for output 0 plain `name.npy`."""
+        """Finds an output's file by the vendor's name for goldens, by `name.index.npy` or, for output 0, `name.npy`."""
         name, index = port
         keys: list[tuple[str, str, int | None]] = [(file_form(name), "output", index)]
         for stem in (name, file_form(name)):
@@ -95,12 +95,12 @@ def _arrays(root: Path, files: dict[str, Path], dtype: str | None) -> Arrays:
 
 
 def _from_manifest(root: Path) -> Arrays:
-    """A run's own artifacts or goldens."""
-    files = {}
+    """Opens a folder of artifacts or goldens that a run of goldrun wrote."""
+    files: dict[tuple[str, str, int | None], RawTensor] = {}
     for (name, sample, *_), stored in TensorFolder.read(root).tensors.items():
         raw = RawTensor(name, sample, root / stored.file, quantisation=stored.quantisation, rounded_to=stored.dtype)
         files[f"{sample}/{name}", "output", None] = raw
-    return Arrays(dict(files.items()))
+    return Arrays(files)
 
 
 def open_side(root: Path, flag: str, dtype: str | None, scratch: Path) -> Dumps | Arrays:

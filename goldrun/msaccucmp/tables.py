@@ -15,7 +15,7 @@ _Cells = list[tuple[str, object]]
 
 
 def _as_text(name: str | None) -> str | None:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Escapes a cell that starts like a formula, which a spreadsheet would run."""
     return f"'{name}" if name and name[0] in "=+-@\t\r" else name
 
 
@@ -50,7 +50,7 @@ def write_mapping(path: Path, pairs: Iterable[Pair]) -> None:
 @dataclass(frozen=True)
 class ResultTable:
     algorithms: Sequence[str]
-    #: For each side, whether it is made of dumps, which have addresses.
+    #: This says for each side whether it is made of dumps, which have addresses.
     dumps: tuple[bool, bool]
     has_sequence: bool
     has_overflow: bool
@@ -72,12 +72,15 @@ class ResultTable:
     def _cells(self, row: Row) -> _Cells:
         pair, dtypes = row.pair, row.dtypes or (None, None)
         cells: _Cells = [("Index", pair.index)]
-        cells += [("OpSequence", pair.sequence)] * self.has_sequence
+        if self.has_sequence:
+            cells.append(("OpSequence", pair.sequence))
         cells += [("OpType", _as_text(pair.op_type))]
         for side, (column, names) in enumerate((("NPUDump", pair.device_names), ("GroundTruth", pair.golden_names))):
             cells += [(column, _as_text(names)), ("DataType", dtypes[side])]
-            cells += [("Address", pair.addresses[side])] * self.dumps[side]
+            if self.dumps[side]:
+                cells.append(("Address", pair.addresses[side]))
         cells += [("TensorIndex", _tensor_index(pair)), ("Shape", self._shape(row))]
-        cells += [("OverFlow", {True: "YES", False: "NO", None: None}[row.overflow])] * self.has_overflow
+        if self.has_overflow:
+            cells.append(("OverFlow", {True: "YES", False: "NO", None: None}[row.overflow]))
         cells += [(name, row.figures and row.figures.cells[name]) for name in self.algorithms]
         return [*cells, ("CompareFailReason", _as_text(",".join(row.notes)))]

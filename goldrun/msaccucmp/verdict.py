@@ -24,7 +24,7 @@ class Judged:
 
 
 def judge_rows(rows: Sequence[Row], judge: Judge, precision: Precision | None) -> Iterator[Judged]:
-    """Without a `precision`, each row is judged by its own types."""
+    """Applies the gates to each row. Without a `precision`, a row is judged by its own types."""
     for row in rows:
         pair, reason = row.pair, " ".join(row.notes)
         if row.figures and row.dtypes:
@@ -39,7 +39,7 @@ def judge_rows(rows: Sequence[Row], judge: Judge, precision: Precision | None) -
 
 
 def check_failures(judged: Sequence[Judged], absent: Sequence[str], judge: Judge) -> list[str]:
-    """A deciding tensor that was not compared fails too."""
+    """Returns the reasons why `--check` fails. A gated tensor that was not compared is one of them."""
     found = [f"{each.row.pair.tensor}: {each.reason}" for each in judged if each.gated and each.status != "passed"]
     found += [f"{name}: it is an output of the model, and was not dumped" for name in absent]
     found += judge.unmatched([each.row.pair.tensor for each in judged])

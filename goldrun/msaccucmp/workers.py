@@ -26,7 +26,7 @@ def _follow_parent() -> None:
 
 
 def on_every_core(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Results in order. Processes, because small tensors cost more Python than arithmetic."""
+    """Yields the results in order. It uses processes, because small tensors cost more Python than arithmetic."""
     workers = min(usable_cores(), len(items))
     if workers < 2:
         yield from map(function, items)

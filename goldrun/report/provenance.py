@@ -1,4 +1,4 @@
-"""What a run records about the host's software and the user's checkout."""
+"""Collects what a run records about the host's software and the user's checkout."""
 
 import json
 import platform
@@ -10,7 +10,7 @@ from goldrun.system.process import run_process
 
 
 def provenance(folder: Path) -> Row:
-    """`folder` is the config's."""
+    """Returns the columns for the software's versions and for the git checkout that holds the config's `folder`."""
     import onnxruntime
 
     versions = {name: version(name) for name in ("goldrun", "numpy", "onnx", "prefect")}

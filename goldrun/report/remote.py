@@ -9,7 +9,7 @@ from goldrun.schemas.config.unattended import Publish
 from goldrun.schemas.errors import GoldrunError
 
 #: An object store cannot rename a folder, but shows each object whole. There, this file makes the run visible.
-_LAST = "cases.parquet"
+_COPIED_LAST = "cases.parquet"
 _RENAMES_FOLDERS = ("local", "hdfs")
 
 
@@ -21,7 +21,7 @@ def copy_report(report: Path, target: Publish) -> None:
         folder = f"{root.rstrip('/')}/work/{report.name}" if system.type_name in _RENAMES_FOLDERS else final
         for each in {folder, final.rpartition("/")[0]} if folder != final else ():
             system.create_dir(each)
-        for path in sorted(report.iterdir(), key=lambda path: path.name == _LAST):
+        for path in sorted(report.iterdir(), key=lambda path: path.name == _COPIED_LAST):
             fs.copy_files(str(path), f"{folder}/{path.name}", destination_filesystem=system)
         if folder != final:
             system.move(folder, final)

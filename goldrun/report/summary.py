@@ -1,4 +1,4 @@
-"""A run in a few words and figures, for the terminal and for Prefect's UI."""
+"""Summarises a run in a few words and figures, for the terminal and for Prefect's UI."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -41,7 +41,7 @@ def _cells(case: CaseResult) -> dict[str, str]:
 
 
 def summary_table(run: RunResult) -> list[dict[str, str]]:
-    """A row for each case, all with the same columns."""
+    """Returns a row for each case, all with the same columns."""
     rows = [_cells(case) for case in run.cases]
     columns = dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row)
     return [{column: row.get(column, UNKNOWN) for column in columns} for row in rows]
@@ -57,7 +57,7 @@ def headline(run: RunResult) -> str:
 
 
 def notes_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
-    """Each note once, after the labels of its cases unless it holds for all."""
+    """Lists each note once, after the labels of its cases unless it holds for all of them."""
     labels: dict[str, list[str]] = {}
     for label, own in cases:
         for note in own:
@@ -70,7 +70,7 @@ def notes_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
 
 
 def what_went_wrong(run: RunResult) -> list[tuple[str, str]]:
-    """Sentences, each after its case's label."""
+    """Returns a sentence for each culprit and failure, paired with its case's label."""
     found = [(case.label, f"at fault is {each.headline}") for case in run.cases for each in case.culprits[:10]]
     found += [(case.label, case.reason) for case in run.cases if case.reason]
-    return found + [("publishing", run.problem or "")] * bool(run.problem)
+    return [*found, ("publishing", run.problem)] if run.problem else found

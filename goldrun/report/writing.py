@@ -59,7 +59,7 @@ def publish_report(
         raise
     except Exception as error:  # The tables are the record, and a rendering can be made again.
         log.warning("The report's page was not made. %s", explain(error))
-    # On disk before the name is: after a power cut, a report is whole or absent.
+    # The files reach the disk before the rename, so that after a power cut a report is whole or absent.
     for path in (*staged.iterdir(), staged):
         _sync(path)
     staged.rename(store.report(run_id))

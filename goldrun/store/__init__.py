@@ -1,1 +1,1 @@
-"""The store: its layout, the cache, and the reports' Parquet files."""
+"""Manages the store: its layout, the cache, fetched sources, results, Parquet tables and the freeing of space."""

@@ -1,4 +1,4 @@
-"""Folders cached by the content that went into them, and verified on every hit."""
+"""Caches folders by the content that went into them, and verifies them on every hit."""
 
 import shutil
 from collections.abc import Callable
@@ -31,11 +31,10 @@ class Cache:
         return [path for path in found if path.is_dir() and not path.is_symlink() and is_entry(path)]
 
     def is_damaged(self, folder: Path) -> bool:
-        """Whether it is an entry, and no longer as it was made."""
+        """Says whether the folder is an entry of this cache that is no longer as it was made."""
+        seal = folder.with_suffix(".sha256")
         try:
-            return folder.parent.parent == self.root and folder.with_suffix(".sha256").read_text() != path_digest(
-                folder
-            )
+            return folder.parent.parent == self.root and seal.read_text() != path_digest(folder)
         except OSError:
             return True
 
@@ -45,7 +44,7 @@ class Cache:
             shutil.rmtree(folder, ignore_errors=True)
 
     def get(self, kind: str, key: object, make: Callable[[Path], None]) -> Entry:
-        """The folder for `key`. If it is absent or has been altered, `make` fills an empty one."""
+        """Returns the entry for `key`. If it is absent or has been altered, `make` fills an empty folder."""
         folder = self.root / kind / digest_of(key)[:32]
         seal = folder.with_suffix(".sha256")
         folder.parent.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ class Freed:
     runs: int = 0
     cache_entries: int = 0
     bytes: int = 0
-    #: The cache was left alone, as a run may be using it.
+    #: This is true if the cache was left alone, because a run may be using it.
     busy: bool = False
 
 
@@ -29,7 +29,7 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def collect_garbage(store: Store, keep_days: float, keep_runs: int, *, dry_run: bool) -> Freed:
-    """Whatever either limit keeps, stays."""
+    """Frees old artifacts and unused cache entries. A run's artifacts stay if either limit keeps them."""
     if not (store.root / "reports").is_dir():
         raise InputError(f"{store.root} is not a store. Name one with --store.")
     store.create()

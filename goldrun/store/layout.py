@@ -1,4 +1,4 @@
-"""The store's layout: reports, artifacts, the cache, and scratch space for runs in progress."""
+"""Lays out the store: reports, artifacts, the cache, and scratch space for runs in progress."""
 
 import hashlib
 import re
@@ -18,15 +18,15 @@ from goldrun.system.outputs import LOCK_SIGNATURE, is_foreign
 from goldrun.system.progress import log
 
 DEFAULT_STORE = ".goldrun"
-#: An empty file named after it marks a store.
+#: A store is marked by an empty file that is named after this number, such as `format-1`.
 STORE_FORMAT = 1
 RUN_ID = re.compile(r"\d{8}T\d{9}-[0-9a-f]{4}")
 #: A run holds this file in its scratch folder, which the file also marks as goldrun's.
-_ALIVE = "alive.lock"
+_ALIVE_LOCK = "alive.lock"
 
 
 def slug(name: str) -> str:
-    """For a file or for Prefect. Two names never share one."""
+    """Turns a name into one that is safe for a file or for Prefect. Two names never get the same one."""
     plain = re.sub("[^a-z0-9]+", "-", name.lower())[:48].strip("-")
     return plain if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:8]}".lstrip("-")
 
@@ -52,10 +52,10 @@ def _remove_scratch(work: Path) -> None:
         for path in work.iterdir():
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path, ignore_errors=True)
-            elif path.name != _ALIVE:
+            elif path.name != _ALIVE_LOCK:
                 path.unlink()
-        if list(work.iterdir()) == [work / _ALIVE]:
-            (work / _ALIVE).unlink()
+        if list(work.iterdir()) == [work / _ALIVE_LOCK]:
+            (work / _ALIVE_LOCK).unlink()
         work.rmdir()
 
 
@@ -121,7 +121,7 @@ class Store:
             log.warning("Skipped: %s", problem)
 
     def is_running(self, run_id: str) -> bool:
-        lock = self.work(run_id) / _ALIVE
+        lock = self.work(run_id) / _ALIVE_LOCK
         try:
             if lock.exists():
                 with locked(lock, "a run", wait_s=0):
@@ -131,7 +131,7 @@ class Store:
         return False
 
     def holding_off_runs(self) -> AbstractContextManager[None]:
-        """None starts inside it."""
+        """Returns a lock that keeps runs from starting while it is held."""
         lock = self.root / "work" / "sweep.lock"
         # Taking a lock writes to it.
         return locked(lock.with_name("goldrun-sweep.lock") if is_foreign(lock, LOCK_SIGNATURE) else lock, "the store")
@@ -143,7 +143,7 @@ class Store:
             with suppress(OSError):
                 if path.name.endswith("-freed"):  # An earlier version's gc moved artifacts here to delete them.
                     shutil.rmtree(path)
-                elif not (path / _ALIVE).exists():
+                elif not (path / _ALIVE_LOCK).exists():
                     path.rmdir()  # It is empty if its run was killed before marking it.
                 elif not self.is_running(path.name):
                     _remove_scratch(path)
@@ -158,10 +158,10 @@ class Store:
                 self._clear_abandoned_scratch()
                 if self.is_running(run_id):
                     raise InputError(f"The run {run_id} is still going. Let it finish.")
-                if work.exists() and not (work / _ALIVE).exists():
+                if work.exists() and not (work / _ALIVE_LOCK).exists():
                     raise InputError(f"{work} is in the way, and goldrun did not make it. Move it.")
                 work.mkdir(exist_ok=True)
-                stack.enter_context(locked(work / _ALIVE, "the run"))
+                stack.enter_context(locked(work / _ALIVE_LOCK, "the run"))
             stack.callback(_remove_scratch, work)
             stack.enter_context(taking_inventory(self.artifacts(run_id)))
             yield

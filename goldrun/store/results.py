@@ -1,4 +1,4 @@
-"""What a run keeps among its artifacts: the planned cases, and a folder and durable result for each."""
+"""Reads and writes what a run keeps among its artifacts: the planned cases, and a folder and result for each."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from goldrun.schemas.records import CaseResult, RunResult
 from goldrun.store.layout import Store
 from goldrun.system.outputs import replacing
 
-#: Holds why the report did not reach the config's `publish`.
+#: This file says why the report did not reach the config's `publish`.
 UNSENT = "unpublished.txt"
 _RESULT = TypeAdapter(CaseResult)
 
@@ -70,7 +70,7 @@ class CaseFolder:
             (self.logs / f"{error.log[0]}.log").write_text(error.log[1], "utf-8")
 
     def write_result(self, result: CaseResult) -> None:
-        """The result appears whole, and marks the case as finished."""
+        """Writes the result in one step, which marks the case as finished."""
         self.path.mkdir(parents=True, exist_ok=True)
         with replacing(self.result_file) as partial:
             partial.write_text(json.dumps(asdict(result), default=str))
@@ -81,7 +81,7 @@ class CaseFolder:
 
 
 def saved_plan(store: Store, run_id: str, case_id: str) -> Saved[CasePlan]:
-    """The resolve stage leaves it there, for whichever host runs the case."""
+    """Returns where the resolve stage saves a case's plan, for whichever host runs the case."""
     return Saved(store.work(run_id) / f"{case_id}.plan")
 
 

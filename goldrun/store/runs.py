@@ -33,7 +33,7 @@ _JSON_COLUMNS = {field.name for field in CASES if field.metadata[b"doc"].startsw
 
 
 def run_ids(store: Store) -> list[str]:
-    """From the oldest."""
+    """Returns the ids of the store's reports, the oldest first."""
     folder = store.root / "reports"
     return sorted(filter(is_run_id, os.listdir(folder))) if folder.is_dir() else []  # noqa: PTH208
 
@@ -49,7 +49,7 @@ def _readable(store: Store, ids: Iterable[str]) -> Iterator[str]:
 
 
 def find_run(store: Store, text: str) -> str:
-    """By its id, the start or end of that, its folder, `latest` or `previous`. Those two count only readable runs."""
+    """Finds a run by its id, that id's start or end, its folder, or as the `latest` or `previous` readable one."""
     ids, name = require_runs(store), Path(text).name
     if (back := {"latest": 0, "previous": 1}.get(name.lower())) is not None:
         found = list(islice(_readable(store, reversed(ids)), back, back + 1))
@@ -128,7 +128,7 @@ def status_of(row: Row) -> str:
 
 
 def read_rows(store: Store, ids: Iterable[str], table: str, columns: Sequence[str] | None = None) -> list[Row]:
-    """In the order of the runs. A report that is damaged is named and passed over."""
+    """Reads a table's rows in the order of the runs. A damaged report is named in a warning and skipped."""
 
     def read(run_id: str) -> pa.Table | None:
         try:
@@ -143,7 +143,7 @@ def read_rows(store: Store, ids: Iterable[str], table: str, columns: Sequence[st
 
 
 def cases_of(store: Store, run_id: str, wanted: Sequence[str] = ()) -> list[Row]:
-    """One run's cases, or those with the `wanted` ids or labels."""
+    """Returns a run's cases, or only those with the `wanted` ids or labels."""
     rows: list[Row] = read_file(store.report(run_id) / "cases.parquet", "cases").to_pylist()
     for text in wanted:
         if not any(text in (row["case_id"], row["label"]) for row in rows):

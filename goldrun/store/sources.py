@@ -81,17 +81,12 @@ def _export(export: Export, key: Key, cache: Cache, name: str) -> Path:
             outcome = "" if result.exit_code else " wrote nothing to {output} and"
             raise BuildError(f"The export command `{' '.join(export.export)}`{outcome} {result.complaint()}")
 
-    identity = (
-        export.export,
-        str(export.cwd),
-        command_dependencies(export.export, export.cwd, export.depends_on, key),
-        name,
-    )
-    return cache.get("export", identity, make).folder / name
+    dependencies = command_dependencies(export.export, export.cwd, export.depends_on, key)
+    return cache.get("export", (export.export, str(export.cwd), dependencies, name), make).folder / name
 
 
 def fetch(source: str | Export, key: Key, cache: Cache, *, export_name: str) -> Path:
-    """The source as a local path. `export_name` is the file name that an export command is given."""
+    """Returns the source as a local path. `export_name` is the file name that an export command is given."""
     if isinstance(source, Export):
         return _export(source, key, cache, export_name)
     if source.startswith(HUB_PREFIX):

@@ -1,1 +1,1 @@
-"""What every stage needs from the host: processes, locks, the cache and the store."""
+"""Provides what goldrun needs from the host: processes, locks, hashes, safe writing, progress and interruption."""

@@ -1,4 +1,4 @@
-"""SHA-256 digests of files, folders and settings."""
+"""Computes SHA-256 digests of files, folders and settings."""
 
 import functools
 import hashlib
@@ -26,14 +26,14 @@ def _read_digest(path: Path, _version: object) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """Reads the file, unless this process has done so since it was last written."""
+    """Returns the file's digest. It reads the file, unless this process has done so since it was last written."""
     stat = path.stat()
     settled = time.time() - stat.st_ctime > _SETTLED_S
     return _read_digest(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns) if settled else object())
 
 
 def folder_digests(folder: Path) -> dict[str, str]:
-    """Every file below the folder, by its relative path."""
+    """Returns the digest of every file below the folder, by its relative path."""
     files = sorted(files_below(folder, lambda path: path.name == "__pycache__"))
     large = [path for path in files if path.stat().st_size > _WORTH_A_THREAD]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:

@@ -21,12 +21,12 @@ from goldrun.system.stopping import current_stop
 _DAY_S = 86_400
 _LINE_BYTES = 200
 #: A lock file has lines for the names of so many holders that share it.
-_SHARERS = 251
+_MOST_SHARERS = 251
 _thread = threading.local()
 
-#: What this thread is doing, for those who wait for it.
+#: This describes what the thread is doing, for those who wait for its locks.
 occupation: ContextVar[str | None] = ContextVar("occupation", default=None)
-#: Takes a device's identity, its name and the seconds to wait, and holds it against other hosts.
+#: This function holds a device against other hosts. It takes the device's identity, its name and the seconds to wait.
 across_hosts: ContextVar[Callable[[str, str, float], AbstractContextManager[None]] | None] = ContextVar(
     "across_hosts", default=None
 )
@@ -44,7 +44,7 @@ def waited_too_long(wait_s: float, what: str, holder: str) -> DeviceError:
 
 
 def lock_path(name: str) -> Path:
-    """A lock that all users and stores of this machine share."""
+    """Returns the file of a lock that all users and stores of this machine share."""
     # Not the temporary directory of the moment: runs with different TMPDIRs must meet here.
     folder = Path(os.environ.get("GOLDRUN_LOCKS", "/tmp/goldrun-locks"))
     with suppress(FileExistsError):
@@ -73,8 +73,8 @@ def _is_alive(holder: str) -> bool:
 
 
 def _holders(descriptor: int) -> str:
-    """The first line names an exclusive holder. The later ones name sharers, some of which may have been killed."""
-    content = os.pread(descriptor, _LINE_BYTES * (1 + _SHARERS), 0)
+    """Names the lock's holders. The first line has the exclusive one; the others have sharers, perhaps killed ones."""
+    content = os.pread(descriptor, _LINE_BYTES * (1 + _MOST_SHARERS), 0)
     lines = (content[start : start + _LINE_BYTES] for start in range(0, len(content) or 1, _LINE_BYTES))
     exclusive, *sharers = (line.strip(b"\0 ").decode(errors="replace") for line in lines)
     return " and ".join(dict.fromkeys(filter(_is_alive, sharers))) or exclusive or "another run"
@@ -99,7 +99,7 @@ def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_
                 log.info("waiting for %s, which %s has", what, _holders(descriptor))
                 announced = True
             time.sleep(min(0.001 + waited_s / 2, 0.05))
-        offset = _LINE_BYTES * (1 + threading.get_native_id() % _SHARERS) if shared else 0
+        offset = _LINE_BYTES * (1 + threading.get_native_id() % _MOST_SHARERS) if shared else 0
         os.pwrite(descriptor, holder_name().encode()[:_LINE_BYTES].ljust(_LINE_BYTES), offset)
         if shared:
             stack.callback(os.pwrite, descriptor, bytes(_LINE_BYTES), offset)
@@ -108,7 +108,7 @@ def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_
 
 @contextmanager
 def device_turn(identity: str, what: str, wait_s: float) -> Iterator[None]:
-    """Has the device to itself: on this machine and, unless the device is this machine, among all hosts."""
+    """Locks the device on this machine and, unless the device is this machine, against all other hosts."""
     shared, started = across_hosts.get(), time.monotonic()
     with ExitStack() as stack:
         stack.enter_context(locked(lock_path(f"device {identity}"), what, wait_s=wait_s))
@@ -134,15 +134,11 @@ def _processor(*, shared: bool, wait_s: float) -> Iterator[None]:
             _thread.holds_processor = False
 
 
-@contextmanager
-def host_work() -> Iterator[None]:
+def host_work() -> AbstractContextManager[None]:
     """Marks work that loads the host. Any number can run together, but none during a timing on the host."""
-    with _processor(shared=True, wait_s=_DAY_S):
-        yield
+    return _processor(shared=True, wait_s=_DAY_S)
 
 
-@contextmanager
-def quiet_host(wait_s: float) -> Iterator[None]:
+def quiet_host(wait_s: float) -> AbstractContextManager[None]:
     """Waits for all host work to end, and holds back any more."""
-    with _processor(shared=False, wait_s=wait_s):
-        yield
+    return _processor(shared=False, wait_s=wait_s)

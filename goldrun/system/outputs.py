@@ -10,9 +10,9 @@ from pathlib import Path
 
 from goldrun.schemas.errors import InputError
 
-#: The signature of goldrun's Parquet files, whose metadata has this key.
+#: This matches goldrun's Parquet files, whose metadata has the key.
 TABLE_SIGNATURE = rb"(?s)PAR1.*goldrun\.format_version"
-#: The signature of its lock files, which name their last holder.
+#: This matches goldrun's lock files, which name their last holder.
 LOCK_SIGNATURE = rb"process \d+ on "
 
 

@@ -1,4 +1,4 @@
-"""The one way goldrun starts a program: in its own process group, which never outlives goldrun."""
+"""Starts each of goldrun's programs in a process group of its own, which never outlives goldrun."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from typing import IO, Any
 from goldrun.schemas.interfaces import CommandResult
 from goldrun.system.stopping import current_stop
 
-#: How much of a program's output is kept, from the end.
+#: This much of a program's output is kept, counted from the end.
 KEPT_BYTES = 1 << 20
 
 NOT_FOUND = 127

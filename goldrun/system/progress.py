@@ -1,4 +1,4 @@
-"""The logger through which stages say what they are doing.
+"""Provides the logger through which stages say what they are doing.
 
 A record may carry `case` (the case that starts), `stage` (routine), `lasting` (it should stay on the screen) or
 `finished` (the case has ended).

@@ -1,4 +1,4 @@
-"""A sign of life that other hosts can read from the store."""
+"""Keeps touching a file in the store, so that other hosts can tell that this process is alive."""
 
 import threading
 from collections.abc import Iterator
@@ -27,6 +27,6 @@ def pulsing(path: Path) -> Iterator[None]:
 
 
 def is_lifeless(path: Path) -> bool:
-    """By the file system's own clock, as the hosts' may differ."""
+    """Says whether the file has gone untouched for too long, by the file system's clock, as the hosts' may differ."""
     (now := path.with_suffix(".now")).touch()
     return path.exists() and now.stat().st_mtime - path.stat().st_mtime > _SILENCE_S

@@ -7,24 +7,24 @@ from contextvars import ContextVar
 
 
 class Stop:
-    """Each thread is interrupted once, so that it can still run programs to clean up."""
+    """Interrupts the threads that share it, each only once, so that they can still run programs to clean up."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_set = False
-        self._told: set[int] = set()
+        self._interrupted_threads: set[int] = set()
         self._cancellers: dict[int, Callable[[], None]] = {}
 
     def set(self) -> None:
         with self._lock:
             self._is_set = True
-            self._told.add(threading.get_ident())
+            self._interrupted_threads.add(threading.get_ident())
             for cancel in self._cancellers.values():
                 cancel()
 
     def check(self) -> None:
-        if self._is_set and threading.get_ident() not in self._told:
-            self._told.add(threading.get_ident())
+        if self._is_set and threading.get_ident() not in self._interrupted_threads:
+            self._interrupted_threads.add(threading.get_ident())
             raise KeyboardInterrupt
 
     @contextmanager

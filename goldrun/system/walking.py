@@ -12,7 +12,7 @@ def _is_hidden(path: Path) -> bool:
 def files_below(
     folder: Path, skip: Callable[[Path], bool] = _is_hidden, *, with_empty_folders: bool = False
 ) -> Iterator[Path]:
-    """Through links too, except those that lead back up. `skip` leaves out a file, or a folder with all in it."""
+    """Yields the files, following links unless they lead back up. `skip` leaves out a file or a whole folder."""
     for top, folders, files in os.walk(folder, followlinks=True):
         here, real = Path(top), Path(top).resolve()
         folders[:] = [

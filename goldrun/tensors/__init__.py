@@ -1,1 +1,1 @@
-"""Turns what a device wrote into .npy files with a manifest."""
+"""Reads, converts and stores tensor files, undoes devices' layouts, and measures a tensor against its golden."""

@@ -30,7 +30,7 @@ def _store(raw: RawTensor, converted: TensorFolder) -> StoredTensor:
 
 
 def convert_dumps(dumps: RawDumps, folder: Path) -> TensorFolder:
-    """A damaged file is the device's failure, never a tensor that is merely missing."""
+    """Converts the dumps into the folder. A damaged file raises DeviceError, and never counts as merely missing."""
     converted = TensorFolder(folder, skipped=dict(dumps.skipped))
     for raw in dumps.tensors:
         try:

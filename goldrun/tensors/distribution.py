@@ -1,4 +1,4 @@
-"""The two metrics that need a tensor's range or mean first, and so take passes of their own."""
+"""Computes the two metrics that need a tensor's range or mean first, and so take passes of their own."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _FLOOR = float(np.finfo(np.float32).eps)
 
 @dataclass(frozen=True)
 class Spread:
-    """Of a tensor's finite values."""
+    """Summarises a tensor's finite values."""
 
     lowest: float
     highest: float
@@ -30,7 +30,7 @@ def _real_blocks(operand: Operand, count: int) -> Iterator[NDArray[np.float64]]:
 
 @np.errstate(all="ignore")
 def spread_of(operand: Operand, count: int) -> Spread:
-    """Over the first `count` elements. Complex numbers count by their magnitude."""
+    """Measures the spread of the first `count` elements. Complex numbers count by their magnitude."""
     lowest, highest, seen, mean, squares = math.inf, -math.inf, 0, 0.0, 0.0
     for block in _real_blocks(operand, count):
         if not math.isfinite(block.sum()):
@@ -59,7 +59,7 @@ def _scaled(block: NDArray[np.float64], spread: Spread) -> NDArray[np.float64]:
 
 @np.errstate(all="ignore")
 def kl_divergence(actual: Operand, golden: Operand, count: int, spreads: tuple[Spread, Spread] | None = None) -> float:
-    """msaccucmp's divergence between the tensors, each scaled to [0, 1] and then to a sum of 1.
+    """Computes msaccucmp's divergence between the tensors, each scaled to [0, 1] and then to a sum of 1.
 
     An infinity that both hold is left out; any other non-finite value makes it NaN.
     """

@@ -15,7 +15,7 @@ class DumpFormat(Protocol):
         """Finds the folders, at or below this one, that each hold one inference's dumps."""
 
     def read(self, folder: Path, name_of: Callable[[str, int, Path], str]) -> Iterator[RawTensor]:
-        """`name_of` takes an operator, the index of one of its outputs and their file, and names that tensor."""
+        """Yields the folder's tensors. `name_of` names each from its operator, its output's index and its file."""
 
     def spelling(self, operator: str) -> str:
         """Returns an operator's name as the tools write it in a file's."""

@@ -14,13 +14,13 @@ from goldrun.schemas.tensors import RawTensor, Shape
 from goldrun.tensors.layouts import ND, effective_layout, restore
 from goldrun.tensors.npy import Array, ArrayFile, load, open_npy
 
-#: Types that NumPy, with ml_dtypes, reads as they lie.
-_DIRECT = {*get_args(DTypeName), "complex64", "complex128"}
+#: NumPy, with ml_dtypes, reads these types as they are stored.
+_NUMPY_TYPES = {*get_args(DTypeName), "complex64", "complex128"}
 
 
 @functools.cache
 def _hifloat8_values() -> NDArray[np.float32]:
-    """By code. After the sign, a prefix says how many of the other bits are the exponent's."""
+    """Returns the value of each HiFloat8 code. After the sign, a prefix says how many bits are the exponent's."""
     values = np.empty(256, np.float32)
     widths = {"11": 4, "10": 3, "01": 2, "001": 1, "0001": 0}
     for code in range(128):
@@ -40,15 +40,15 @@ def _hifloat8_values() -> NDArray[np.float32]:
 
 
 def stored_bytes(dtype: str, shape: Shape) -> int | None:
-    """None for a type that cannot be read."""
+    """Returns the tensor's size in a file, or None for a type that cannot be read."""
     count = math.prod(shape)
-    if dtype in _DIRECT:
+    if dtype in _NUMPY_TYPES:
         return count * numpy_dtype(dtype).itemsize
     return {"hifloat8": count, "uint1": (count + 7) // 8}.get(dtype)
 
 
 def open_stored(raw: RawTensor) -> Array:
-    """The tensor in the device's layout."""
+    """Opens the tensor in the device's layout."""
     if raw.shape is None or raw.dtype is None:
         return open_npy(raw.path, raw.dtype)
     size = stored_bytes(raw.dtype, raw.shape)
@@ -56,7 +56,7 @@ def open_stored(raw: RawTensor) -> Array:
         raise ElementTypeError(f"{raw.path}: {raw.name} is of the type {raw.dtype}, which goldrun cannot read.")
     if raw.offset is None and (length := raw.path.stat().st_size) != size:
         raise InputError(f"{raw.path}: has {length} bytes, but {raw.dtype} {list(raw.shape)} takes {size}.")
-    if raw.dtype in _DIRECT:
+    if raw.dtype in _NUMPY_TYPES:
         return ArrayFile(raw.path, numpy_dtype(raw.dtype), raw.shape, raw.offset or 0)
     codes = ArrayFile(raw.path, np.dtype(np.uint8), (size,), raw.offset or 0).mapped()
     values: NDArray[Any] = np.unpackbits(codes) if raw.dtype == "uint1" else _hifloat8_values()[codes]
@@ -64,7 +64,7 @@ def open_stored(raw: RawTensor) -> Array:
 
 
 def open_logical(raw: RawTensor, advice: str = "Declare its `shape` and `order` under `tensors`.") -> tuple[Array, str]:
-    """The tensor with its layout undone, and the order of its axes. It stays in its file where it can."""
+    """Returns the tensor with its layout undone, and the order of its axes. It stays in its file where it can."""
     stored = open_stored(raw)
     if raw.packing is None:
         return stored, ND

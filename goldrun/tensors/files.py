@@ -38,16 +38,16 @@ def _as_stored(declared: TensorFormat, shape: Shape, dtype: str, block: int | No
 class FolderReader:
     names: TensorNames
     cache: Cache
-    #: By tensor name or pattern; later ones win.
+    #: The keys are tensor names or patterns, and later entries win.
     formats: Mapping[str, TensorFormat] = field(default_factory=dict)
-    #: Where in the config those are, for messages.
+    #: This is the config key of `formats`, for messages.
     formats_key: str = "golden.tensors"
     dims: Mapping[str, int] = field(default_factory=dict)
-    #: What a .bin is taken for where nothing is declared.
+    #: These give a .bin file's type and shape where `formats` does not.
     expected: Mapping[str, TensorSpec] = field(default_factory=dict)
 
     def read(self, folder: Path, sample: int) -> dict[str, RawTensor]:
-        """By tensor name. Headers and sizes are checked; the data is not read."""
+        """Returns the folder's tensors by name. Headers and sizes are checked; the data is not read."""
         found: dict[str, RawTensor] = {}
         origins: dict[str, Path] = {}
         for stem, origin, path in self._files(folder):
@@ -87,7 +87,7 @@ class FolderReader:
             yield from map(self._as_declared, dump_format.read(home, self.names.of_output))
 
     def _as_declared(self, dumped: RawTensor) -> RawTensor:
-        """A declaration may add to a dump's header, but not contradict it."""
+        """Applies the config's declaration to a dump. It may add to the dump's header, but not contradict it."""
         declared, packing, where = self._format(dumped.name), dumped.packing, f"{dumped.path}: {dumped.name}"
         assert packing
         for said, found in (
@@ -142,11 +142,11 @@ class FolderReader:
                 what = declared.layout if shape is None else f"{list(shape)} in {declared.layout}"
                 raise LayoutError(f"{path}: its shape {list(array.shape)} is not {what}. Check {self.formats_key}.")
         else:
-            raw, shape = self._bare(raw, declared, shape)
+            raw, shape = self._declared_bin(raw, declared, shape)
         packing = Packing(declared.layout, shape, _order(declared, len(shape)), declared.groups)
         return replace(raw, packing=None if declared.layout == ND else packing)
 
-    def _bare(self, raw: RawTensor, declared: TensorFormat, shape: Shape | None) -> tuple[RawTensor, Shape]:
+    def _declared_bin(self, raw: RawTensor, declared: TensorFormat, shape: Shape | None) -> tuple[RawTensor, Shape]:
         expected, path = self.expected.get(raw.name), raw.path
         dtype = declared.dtype or (expected.dtype if expected else None)
         if shape is None and expected and expected.shape is not None:
@@ -176,5 +176,5 @@ def _quantisation(declared: TensorFormat) -> Quantisation | None:
 
 
 def named_tensors(formats: Mapping[str, TensorFormat]) -> list[str]:
-    """The keys that are names, not patterns."""
+    """Returns the keys that are names, not patterns."""
     return [name for name in formats if not set(name) & set("*?")]

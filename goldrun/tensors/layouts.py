@@ -18,7 +18,7 @@ FLAT_ORDERS = ("NCHW", "NHWC", "HWCN")
 DEEP_ORDERS = ("NCDHW", "NDHWC", "DHWCN")
 PLAIN = (*FLAT_ORDERS, *DEEP_ORDERS, "CHWN", "DHWNC")
 
-#: For each blocked layout, the orders that its logical shape can be in. The compiler fills up lower ranks.
+#: Each blocked layout has these orders that its logical shape can be in. The compiler fills up lower ranks.
 _ORDERS = {
     "NC1HWC0": (*FLAT_ORDERS, "NCH", "CHW", "HWC", "NC", "CH", "WC", "C", ""),
     "NDC1HWC0": DEEP_ORDERS,
@@ -33,22 +33,22 @@ _ROWS = 16
 
 
 def default_block(dtype: np.dtype[Any]) -> int:
-    """C0 as a writer chooses it. A reader takes it from the last stored axis."""
+    """Returns the channel block size, C0, that a writer chooses. A reader takes it from the last stored axis."""
     return 32 if dtype.itemsize == 1 else 16
 
 
 def effective_layout(layout: str, rank: int) -> str:
-    """The compiler labels many tensors NCHW whatever their rank."""
+    """Returns ND for a plain layout that does not fit the rank: the compiler labels many tensors NCHW regardless."""
     return ND if layout in PLAIN and len(layout) != rank else layout
 
 
 def long_axes(shape: Shape) -> Shape:
-    """Shapes that differ only in axes of size 1 hold their elements in the same order."""
+    """Drops the axes of size 1. Shapes that differ only in those hold their elements in the same order."""
     return tuple(size for size in shape if size != 1)
 
 
 def transposed(array: NDArray[Any], source: str, target: str) -> NDArray[Any]:
-    """A view with the axes in another order. Axes that only one order has are of size 1."""
+    """Returns a view with the axes in another order. Axes that only one order has are of size 1."""
     added = "".join(axis for axis in target if axis not in source)
     dropped = "".join(axis for axis in source if axis not in target)
     array = array.reshape(array.shape + (1,) * len(added))
@@ -65,7 +65,7 @@ def _sizes(shape: Shape, order: str) -> Shape:
 
 
 def _groups_in_a_block(n: int, c: int, groups: int, c0: int) -> int:
-    """Small groups of a weight share a block, along its diagonal."""
+    """Returns how many of a weight's groups share a block, along whose diagonal they lie."""
     if groups == 1 or not n * c:
         return 1
     outputs = n // groups
@@ -73,7 +73,7 @@ def _groups_in_a_block(n: int, c: int, groups: int, c0: int) -> int:
 
 
 def stored_shape(layout: str, shape: Shape, order: str, c0: int, groups: int = 1) -> Shape | None:
-    """What `shape` becomes in a blocked layout, or None if it cannot be stored in it."""
+    """Returns what `shape` becomes in a blocked layout, or None if it cannot be stored in it."""
     if layout == "FRACTAL_NZ":
         *batch, rows, columns = (1,) * (2 - len(shape)) + shape
         return (*batch, _blocks(columns, c0), _blocks(rows, _ROWS), _ROWS, c0)
@@ -92,7 +92,7 @@ def stored_shape(layout: str, shape: Shape, order: str, c0: int, groups: int = 1
 
 
 def fitting_orders(stored: Shape, packing: Packing) -> list[str]:
-    """The orders under which the logical shape packs to exactly the stored one."""
+    """Returns the orders under which the logical shape packs to exactly the stored one."""
     if packing.shape is None or not stored or not stored[-1]:
         return []
 
@@ -107,13 +107,13 @@ def fitting_orders(stored: Shape, packing: Packing) -> list[str]:
 
 
 def readings(stored: Shape, packing: Packing) -> dict[Shape, str]:
-    """The different tensors that the stored one could hold, by their sizes, each with an order that gives it."""
+    """Maps the sizes of each different tensor that the stored one could hold to an order that gives it."""
     shape = packing.shape or ()
     return {shape if order == ND else _sizes(shape, order): order for order in fitting_orders(stored, packing)[::-1]}
 
 
 def with_shape(stored: Shape, packing: Packing, shape: Shape, order: str | None) -> Packing:
-    """With a shape that the user gave. It may settle what the recorded one leaves open, but not crop it."""
+    """Returns the packing with the user's shape, which may settle what the recorded one leaves open but not crop it."""
     given = replace(packing, shape=shape, order=order)
     if packing.layout not in BLOCKED:
         if sorted(shape) != sorted(stored):
@@ -145,7 +145,7 @@ def _order_of(stored: Shape, packing: Packing) -> str:
 
 
 def _weight_blocks(stored: NDArray[Any], sizes: Shape, groups: int) -> tuple[NDArray[Any], int]:
-    """A view of fractal weights as (block, N1, 16, C1, C0, D, H, W), and the groups in each block."""
+    """Returns a view of fractal weights as (block, N1, 16, C1, C0, D, H, W), and the groups in each block."""
     n, c, *kernel = sizes
     c0 = stored.shape[-1]
     shared = _groups_in_a_block(n, c, groups, c0)
@@ -178,7 +178,7 @@ def _unpack_matrices(stored: NDArray[Any], shape: Shape) -> NDArray[Any]:
 
 
 def logical_form(stored: Shape, packing: Packing) -> tuple[Shape, str]:
-    """The logical tensor's shape, and the order of its axes.
+    """Returns the logical tensor's shape, and the order of its axes.
 
     Only padding is dropped: a logical shape that does not account for the stored one raises LayoutError.
     """
@@ -199,7 +199,7 @@ def logical_form(stored: Shape, packing: Packing) -> tuple[Shape, str]:
 
 
 def restore(stored: NDArray[Any], packing: Packing) -> tuple[NDArray[Any], str]:
-    """The tensor in its `logical_form`, and the order of its axes. It holds the whole tensor in memory."""
+    """Returns the tensor in its `logical_form`, and the order of its axes. It holds the whole tensor in memory."""
     layout, (shape, order) = effective_layout(packing.layout, stored.ndim), logical_form(stored.shape, packing)
     if layout not in BLOCKED:
         return stored if order == layout else transposed(stored, layout, order), order
@@ -211,7 +211,7 @@ def restore(stored: NDArray[Any], packing: Packing) -> tuple[NDArray[Any], str]:
 
 
 def pack_weights(weights: NDArray[Any], order: str, groups: int) -> NDArray[Any]:
-    """Into FRACTAL_Z, padded with zeros."""
+    """Packs weights into FRACTAL_Z, padded with zeros."""
     shape = stored_shape("FRACTAL_Z", weights.shape, order, default_block(weights.dtype), groups)
     if shape is None:
         raise LayoutError(f"the {order} weight {list(weights.shape)} cannot be split into {groups} groups")

@@ -1,6 +1,6 @@
-"""A folder of tensors: `<sample>/<file>.npy`, and a manifest that holds their true names.
+"""Stores tensors in a folder: `<sample>/<file>.npy`, and a manifest that holds their true names.
 
-A later step has a folder in its sample's, and a part has one around its samples.
+A step after the first adds `step-<n>/` below the sample, and a part adds `part-<name>/` above it.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ _TENSORS = TypeAdapter(list[StoredTensor])
 class TensorFolder:
     folder: Path
     tensors: dict[TensorKey, StoredTensor] = field(default_factory=dict)
-    #: Why each of these tensors is absent.
+    #: This maps the name of each absent tensor to the reason why it is absent.
     skipped: dict[str, str] = field(default_factory=dict)
     _stems: dict[str, str] = field(default_factory=dict)
     _taken: set[str] = field(default_factory=set)
@@ -47,7 +47,7 @@ class TensorFolder:
         return open_npy(self.folder / tensor.file, tensor.dtype)
 
     def _stem(self, name: str) -> str:
-        """A name that is safe as a file name is kept."""
+        """Returns a file stem for the name: the name itself if that is safe, or else a cleaned one with a hash."""
         if name not in self._stems:
             stem = re.sub(r"[^A-Za-z0-9_.-]", "_", name).lstrip("._-")[-100:]
             # Some file systems ignore letter case.

@@ -36,7 +36,7 @@ def _cosine(aa: float, gg: float, ag: float) -> float:
 
 @np.errstate(all="ignore")
 def _rescaled_norms(actual: Operand, golden: Operand, count: int) -> _Norms:
-    """For float64 values whose squares leave float64's range. Costs two more passes."""
+    """Computes the norms of float64 values whose squares leave float64's range. It costs two more passes."""
 
     def finite_blocks() -> Iterator[tuple[NDArray[Any], ...]]:
         for a, g in zip(actual.values(0, count), golden.values(0, count), strict=True):
@@ -64,7 +64,7 @@ def _norms(totals: Totals, actual: Operand, golden: Operand, count: int) -> _Nor
 
 
 def _coarser_format(actual: Operand, golden: Operand) -> tuple[float, float] | None:
-    """The epsilon and smallest normal number of the less exact floating-point side, if there is one."""
+    """Returns the epsilon and smallest normal number of the less exact floating-point side, if there is one."""
     formats = []
     for side in (actual, golden):
         name = side.device_dtype or side.dtype.name
@@ -95,7 +95,7 @@ def measure(
     kernel: str | None = None,
     threads: int | None = None,
 ) -> TensorMetrics:
-    """The metrics of two tensors of one shape, or of their first `limit` elements."""
+    """Computes the metrics of two tensors of one shape, or of their first `limit` elements."""
     if actual.shape != golden.shape:
         raise InputError(f"The shapes differ: {list(actual.shape)} against the golden's {list(golden.shape)}.")
     if not limit and all(side.fortran_order and not side.quantisation for side in (actual, golden)):

@@ -14,7 +14,7 @@ from goldrun.tensors.dump_formats import dump_formats
 
 @functools.cache
 def _pattern(text: str) -> re.Pattern[str]:
-    """Only * and ? are special: tensor names are full of brackets."""
+    """Compiles a pattern in which only * and ? are special, because tensor names are full of brackets."""
     return re.compile(re.sub(r"(\\\*)+", ".*", re.escape(text)).replace(r"\?", "."), re.DOTALL)
 
 
@@ -23,13 +23,13 @@ def matches(pattern: str, tensor: str) -> bool:
 
 
 def file_stems(tensor: str) -> list[str]:
-    """The names under which people save a tensor: as it is, or with its awkward characters replaced."""
+    """Returns the stems under which people save a tensor: its name as it is, or with awkward characters replaced."""
     replaced = (re.sub(pattern, "_", tensor) for pattern in ("/", r"[^\w.-]", r"[^\w-]"))
     return list(dict.fromkeys((tensor, quote(tensor, safe=""), *replaced)))
 
 
 class TensorNames:
-    """A name that fits no known tensor stands for itself."""
+    """Maps file names and operators' outputs to tensor names. A name that fits no known tensor stands for itself."""
 
     def __init__(self, tensors: Mapping[str, Operator | None], renames: Mapping[str, str] | None = None) -> None:
         self._known = {name: name for name in tensors} | dict(renames or {})

@@ -41,14 +41,14 @@ class ArrayFile:
         return self.size * self.dtype.itemsize
 
     def mapped(self) -> NDArray[Any]:
-        """The array, read on demand. Read-only."""
+        """Returns a read-only array that is read from the file on demand."""
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         flat = np.asarray(np.memmap(self.path, np.uint8, "r", self.offset, (self.nbytes,))).view(self.dtype)
         return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
 
     def blocks(self, start: int, stop: int, length: int) -> Iterator[NDArray[Any]]:
-        """Elements in the file's order, through one small buffer: unlike a map, that keeps the process small."""
+        """Yields elements in the file's order through one buffer, which keeps the process smaller than a map would."""
         width = self.dtype.itemsize
         buffer = np.empty(min(length, stop - start) * width, np.uint8)
         with self.path.open("rb", buffering=0) as file:
@@ -59,18 +59,18 @@ class ArrayFile:
                 yield block.view(self.dtype)
 
     def item(self, index: int) -> "ArrayFile | NDArray[Any]":
-        """One entry along the first axis."""
+        """Returns one entry along the first axis."""
         if self.fortran_order:
             return self.mapped()[index, ...]
         return replace(self, shape=self.shape[1:], offset=self.offset + index * self.nbytes // self.shape[0])
 
 
-#: An array in a file or in memory.
+#: An array is either in a file or in memory.
 Array = ArrayFile | NDArray[Any]
 
 
 def is_possible(shape: Shape) -> bool:
-    """Whether an array could have this shape, which a damaged header's need not."""
+    """Says whether an array could have this shape. A damaged header may hold one that none could."""
     return len(shape) <= 32 and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 1 << 58
 
 
@@ -79,7 +79,7 @@ def load(array: Array) -> NDArray[Any]:
 
 
 def _element_type(stored: np.dtype[Any], declared: str | None, path: Path) -> np.dtype[Any]:
-    """NumPy saves the types that it lacks as void; programs also save their bits as unsigned integers."""
+    """Returns the elements' true type. A type that NumPy lacks is saved as void, or as unsigned integers."""
     if declared and stored.kind in "Vu" and not stored.names:
         wanted = numpy_dtype(declared)
         if wanted.itemsize == stored.itemsize and (stored.kind == "V" or wanted.isbuiltin == 2):
@@ -97,7 +97,7 @@ def _element_type(stored: np.dtype[Any], declared: str | None, path: Path) -> np
 
 @functools.lru_cache(maxsize=1024)
 def _parse_header(header: bytes) -> tuple[Shape, bool, np.dtype[Any], int]:
-    """Cached, because thousands of samples share one header and NumPy parses it as Python."""
+    """Parses a .npy header. It is cached because thousands of samples share one, and NumPy parses it as Python."""
     stream = io.BytesIO(header)
     major, _ = npy_format.read_magic(stream)
     read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
@@ -128,7 +128,7 @@ def open_npy(path: Path, dtype: str | None = None) -> ArrayFile:
 
 
 def if_untyped(path: Path, dtype: str | None) -> str | None:
-    """`dtype`, unless the file has a type of its own."""
+    """Returns the file's own type, or `dtype` if it has none. Without a `dtype` it reads nothing and returns None."""
     try:
         return dtype and open_npy(path).dtype.name
     except InputError:
@@ -136,12 +136,12 @@ def if_untyped(path: Path, dtype: str | None) -> str | None:
 
 
 def plain_dtype(array: Array) -> np.dtype[Any]:
-    """In native byte order. Types that NumPy lacks are widened, exactly, to float32."""
+    """Returns the array's type in native byte order. Types that NumPy lacks are widened, exactly, to float32."""
     return np.dtype(np.float32) if array.dtype.isbuiltin == 2 else array.dtype.newbyteorder("=")
 
 
 def write_elements(file: BinaryIO, array: Array, dtype: np.dtype[Any]) -> None:
-    """In C order, a block at a time."""
+    """Writes the elements in C order, a block at a time."""
     blocks: Any
     if isinstance(array, ArrayFile) and not array.fortran_order:
         blocks = array.blocks(0, array.size, _WRITTEN_AT_ONCE)

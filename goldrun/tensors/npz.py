@@ -13,7 +13,7 @@ from goldrun.system.hashing import file_digest
 
 
 def extract_npz(path: Path, scratch: Path) -> dict[str, Path]:
-    """Each array's name, and its file in a new folder under `scratch`. The names never become paths."""
+    """Unpacks into a new folder under `scratch`, and returns the files by array name. The names never become paths."""
     folder, arrays = Path(tempfile.mkdtemp(prefix="npz-", dir=scratch)), {}
     try:
         with zipfile.ZipFile(path) as archive:

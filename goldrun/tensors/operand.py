@@ -1,4 +1,4 @@
-"""One side of a comparison, in memory or in a file, read a block at a time."""
+"""Reads one side of a comparison, from memory or from a file, a block at a time."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from goldrun.schemas.errors import InputError
 from goldrun.schemas.tensors import Quantisation, Shape
 from goldrun.tensors.npy import Array, ArrayFile, load
 
-#: Elements read at once. Both sides of a float32 block fit the second-level cache.
+#: This many elements are read at once. Both sides of a float32 block fit the second-level cache.
 BLOCK = 1 << 16
 
 
@@ -20,7 +20,7 @@ BLOCK = 1 << 16
 class Operand:
     array: Array
     quantisation: Quantisation | None = None
-    #: The type that the device held it in, if narrower than the stored one.
+    #: This is the type that the device held the tensor in, if that is narrower than the stored one.
     device_dtype: str | None = None
 
     @property
@@ -38,28 +38,28 @@ class Operand:
         return self.array.flags.f_contiguous and not self.array.flags.c_contiguous
 
     def transposed(self) -> "Operand":
-        """A Fortran-order operand with its axes reversed, which is read straight through."""
+        """Reverses the axes of a Fortran-order operand, so that it can be read straight through."""
         if isinstance(self.array, ArrayFile):
             return replace(self, array=replace(self.array, shape=self.shape[::-1], fortran_order=False))
         return replace(self, array=self.array.T)
 
     @property
     def in_place(self) -> bool:
-        """Whether a block of any length costs no copy."""
+        """Says whether a block of any length can be read without a copy."""
         return not isinstance(self.array, ArrayFile) and self.array.flags.c_contiguous and self.dtype.isnative
 
     def blocks(self, start: int, stop: int, length: int = BLOCK) -> Iterator[NDArray[Any]]:
-        """The stored elements from `start` to `stop` in C order. A block is valid until the next is read."""
+        """Yields the stored elements from `start` to `stop` in C order. A block is valid until the next is read."""
         for block in self._stored_blocks(start, stop, length):
             yield block if block.dtype.isnative else block.astype(block.dtype.newbyteorder("="))
 
     def values(self, start: int, stop: int) -> Iterator[NDArray[Any]]:
-        """As `blocks`, but dequantised."""
+        """Yields the same blocks as `blocks`, but dequantised."""
         for first, block in zip(range(start, stop, BLOCK), self.blocks(start, stop), strict=True):
             yield self._dequantise(block, first, self.quantisation) if self.quantisation else block
 
     def whole(self) -> NDArray[Any]:
-        """Every value, dequantised, in memory."""
+        """Loads every value into memory, dequantised."""
         values = np.empty(math.prod(self.shape), np.float32 if self.quantisation else self.dtype.newbyteorder("="))
         for first, block in zip(range(0, values.size, BLOCK), self.values(0, values.size), strict=True):
             values[first : first + BLOCK] = block

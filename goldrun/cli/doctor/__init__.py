@@ -1,4 +1,4 @@
-"""`goldrun doctor`."""
+"""Defines `goldrun doctor`, which tests the host, the devices and their tools by using them."""
 
 import sys
 
@@ -38,5 +38,8 @@ def doctor(
     findings = examine(cases, Store.at(store))
     if as_json:
         print_json({"findings": (found := list(findings))})
-    if any(each.status == "failed" for each in found) if as_json else print_findings(findings):
+        failed = sum(each.status == "failed" for each in found)
+    else:
+        failed = print_findings(findings)
+    if failed:
         sys.exit(EXIT_INFRASTRUCTURE)

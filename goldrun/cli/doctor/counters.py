@@ -9,11 +9,11 @@ from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.interfaces import Site
 
-#: Tried where the config names no event.
-_USUAL = (*OPERATION_PRESETS, "PAPI_TOT_INS", "PAPI_TOT_CYC", "task-clock", "page-faults")
+#: These events are tried if the config names none.
+_USUAL_EVENTS = (*OPERATION_PRESETS, "PAPI_TOT_INS", "PAPI_TOT_CYC", "task-clock", "page-faults")
 
 
-def _how(event: str, plan: Plan) -> str:
+def _counting_method(event: str, plan: Plan) -> str:
     if event in plan.formulas:
         terms = (f"{name} * {weight}" if weight > 1 else name for name, weight in plan.formulas[event].items())
         return f"perf counts it on all threads, as {' + '.join(terms)}"
@@ -25,20 +25,22 @@ def _how(event: str, plan: Plan) -> str:
 
 
 def examine_counters(site: Site, cases: Sequence[Case], *, in_app: bool) -> Iterator[Finding]:
-    """Each event is really counted: a listing in `papi_avail` proves nothing."""
+    """Tests the events by counting them, because a listing in `papi_avail` proves nothing."""
     name, config = cases[0].device, cases[0].config
     asked = list(dict.fromkeys(event for case in cases for event in case.config.profile.counters))
     tool, library = config.profile.counter_tool, config.devices[name].papi_library
     try:
-        plan = plan_counting(site, asked or _USUAL, tool, library, in_app=in_app, describes=bool(asked))
+        plan = plan_counting(site, asked or _USUAL_EVENTS, tool, library, in_app=in_app, describes=bool(asked))
     except DeviceError as error:
         yield Finding(f"{name}: counters", "failed" if asked else "not needed", str(error))
         return
     for event in asked:
-        yield Finding(f"{name}: {event}", "failed" if event in plan.problems else "passed", _how(event, plan))
+        yield Finding(
+            f"{name}: {event}", "failed" if event in plan.problems else "passed", _counting_method(event, plan)
+        )
     if not asked:
-        countable = [event for event in _USUAL if event not in plan.problems]
-        found = f"Of {len(_USUAL)} usual events, these count: {', '.join(countable)}."
+        countable = [event for event in _USUAL_EVENTS if event not in plan.problems]
+        found = f"Of {len(_USUAL_EVENTS)} usual events, these count: {', '.join(countable)}."
         yield Finding(
             f"{name}: counters", "not needed", found if countable else f"task-clock: {plan.problems['task-clock']}"
         )

@@ -1,4 +1,4 @@
-"""Goes through the host and each device."""
+"""Runs the doctor's checks on the host and on each device."""
 
 import functools
 import os
@@ -27,7 +27,7 @@ from goldrun.store.layout import Store
 from goldrun.tensors.kernel import default_kernel
 
 _LEAST_MB = 256
-#: Prints the path of a library that the loader, or a Python package beside the runtime, provides.
+#: This script prints the path of a library that the loader, or a Python package beside the runtime, provides.
 _FIND_LIBRARY = r"""
 { PATH=$PATH:/sbin ldconfig -p | sed -n "s/.* => //p"
   for folder in $(echo "$LD_LIBRARY_PATH" | tr : " "); do ls "$folder"/*; done
@@ -64,7 +64,7 @@ def _server(url: str) -> str:
     return f"{url} answers"
 
 
-def _reach(site: DeviceSite) -> str:
+def _check_link(site: DeviceSite) -> str:
     with site.board.trying():
         folder = site.execute("doctor", lambda _: ["cp", "sent", "echo"], files={"sent": b"1"}, timed=False)
     if (folder / "echo").read_bytes() != b"1":
@@ -128,7 +128,7 @@ def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, neede
     )
     case = Case(name, {}, config.model_copy(update={"devices": {name: impatient}}))
     with open_site(case, scratch, scratch / "logs") as site:
-        yield (link := attempt(f"{name}: link", lambda: _reach(site)))
+        yield (link := attempt(f"{name}: link", lambda: _check_link(site)))
         if reached := link.status == "passed":
             needed_mb = _LEAST_MB / 4 + 2 * max(map(_model_mb, cases))
             yield attempt(f"{name}: free disk", lambda: _device_space(site, needed_mb))
@@ -164,8 +164,8 @@ def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, neede
             yield attempt(f"{name}: {title}", check, needed=needed) if title in needs else unused(f"{name}: {title}")
 
 
-def _every_tool() -> list[Case]:
-    """Without a config: this machine with each kind of app, the default first."""
+def _default_cases() -> list[Case]:
+    """Returns the cases to examine without a config: each kind of app on this machine, the default first."""
     apps = [
         {"kind": "onnx", "model": "unused"},
         {"kind": "onnx", "model": "unused", "runtime": "openvino"},
@@ -176,13 +176,13 @@ def _every_tool() -> list[Case]:
 
 
 def examine(cases: Sequence[Case] | None, store: Store) -> Iterator[Finding]:
-    """Without cases, it looks at what this machine has, and only what a default run uses can fail."""
+    """Yields a finding for each check. Without cases it examines this machine, and only a default run's needs fail."""
     yield attempt("store", lambda: _store_space(store))
     yield attempt("metrics kernel", _kernel, needed=False)
     if url := os.environ.get("PREFECT_API_URL"):
         yield attempt("Prefect server", lambda: _server(url))
     by_device: dict[tuple[str, str], list[Case]] = {}
-    for case in cases or _every_tool():
+    for case in cases or _default_cases():
         settings = case.config.devices[case.device].model_dump_json(exclude={"threads"})
         by_device.setdefault((case.device, settings), []).append(case)
     with tempfile.TemporaryDirectory(prefix="goldrun-") as scratch:

@@ -1,4 +1,4 @@
-"""A report's renderings, made from its Parquet tables alone."""
+"""Renders a report as report.html, junit.xml and summary.md, from its Parquet tables alone."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ _SIGNATURES = {
 
 
 def render(store: Store, tables: Path, out: Path) -> None:
-    """`tables` is a report's folder. The store's earlier reports give its trends. Each file appears whole."""
+    """Renders the report in `tables` into `out`, each file whole. The store's earlier reports give the trends."""
     run = StoredRun.read(store, tables)
     if out.resolve() != tables.resolve():  # In a report's own folder, even a damaged rendering is goldrun's.
         for name, signature in _SIGNATURES.items():

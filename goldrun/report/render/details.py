@@ -1,4 +1,4 @@
-"""What the page shows of each case. The tables are read one case at a time."""
+"""Gathers what the page shows of each case. The tables are read one case at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,7 @@ _MOST_CHANNELS, _BINS = 1024, 30
 
 
 def brief(value: Any) -> Any:
-    """With no more digits than a page shows. JSON has no NaN or infinity, so those are text."""
+    """Rounds a float to the digits that the page shows. JSON has no NaN or infinity, so those become text."""
     if not isinstance(value, float):
         return value
     if not math.isfinite(value):
@@ -47,7 +47,7 @@ def brief(value: Any) -> Any:
 def _by_case(
     folder: Path, name: str, columns: Sequence[str], reduce: Callable[[pa.Table], pa.Table] = lambda table: table
 ) -> Iterator[tuple[str, pa.Table]]:
-    """A case's rows lie together. `reduce` keeps them from filling the memory."""
+    """Yields each case's id and rows, which lie together in the file. `reduce` keeps them from filling the memory."""
     names, current, kept = ["case_id", *columns], "", None
     try:
         with opened_table(folder / f"{name}.parquet", name) as file:
@@ -66,8 +66,8 @@ def _by_case(
         yield current, kept
 
 
-def _telling_samples(table: pa.Table) -> pa.Table:
-    """One row for each tensor: a culprit's, or else a failing one, a replayed one, or that with most error."""
+def _one_sample_per_tensor(table: pa.Table) -> pa.Table:
+    """Keeps one row for each tensor: a culprit's, or else a failing one, a replayed one, or that with most error."""
     distance = np.nan_to_num(table["relative_euclidean_distance"].fill_null(-1.0).to_numpy(), nan=np.inf)
     flags = [
         table["local_error"].is_valid(),
@@ -85,7 +85,7 @@ def _columns(table: pa.Table, names: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def _channels(row: Row) -> dict[str, Any]:
-    """Many channels are drawn in groups, each by its worst."""
+    """Returns the errors by channel. If there are many channels, each group of them is shown by its worst."""
     errors = np.array(row["channel_errors"], float)
     step = -(-len(errors) // _MOST_CHANNELS)
     worst = np.maximum.reduceat(errors, np.arange(0, len(errors), step))
@@ -129,7 +129,7 @@ def _provenance(row: Row) -> list[tuple[str, str]]:
     return found
 
 
-def _own(run: StoredRun, row: Row) -> dict[str, Any]:
+def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
     culprits = [each | {"words": FAULT_KINDS.get(each["kind"], each["kind"])} for each in parsed(row, "culprits") or ()]
     numbers = ("latency_p50_ms", "latency_p95_ms", "load_ms", "first_inference_ms", "peak_memory_mb")
     return {
@@ -144,9 +144,9 @@ def _own(run: StoredRun, row: Row) -> dict[str, Any]:
 
 
 def case_details(run: StoredRun) -> Iterator[dict[str, Any]]:
-    """In the order of the cases, which every table follows."""
+    """Yields each case's details in the order of the cases, which every table follows."""
     parts: list[tuple[Iterator[tuple[str, pa.Table]], Callable[[pa.Table], dict[str, Any]]]] = [
-        (_by_case(run.folder, "tensors", _TENSOR_COLUMNS, _telling_samples), _tensors),
+        (_by_case(run.folder, "tensors", _TENSOR_COLUMNS, _one_sample_per_tensor), _tensors),
         (_by_case(run.folder, "ops", _OP_COLUMNS), lambda table: {"ops": _columns(table, _OP_COLUMNS)}),
         (_by_case(run.folder, "timings", ("latency_ms", "warmup")), _latencies),
         (
@@ -156,7 +156,7 @@ def case_details(run: StoredRun) -> Iterator[dict[str, Any]]:
     ]
     waiting = [next(tables, None) for tables, _ in parts]
     for row in run.cases:
-        details = _own(run, row)
+        details = _case_facts(run, row)
         for index, (tables, describe) in enumerate(parts):
             if (found := waiting[index]) and found[0] == row["case_id"]:
                 details |= describe(found[1])

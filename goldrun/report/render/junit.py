@@ -1,4 +1,4 @@
-"""junit.xml: a failed gate is a failure, a case without a verdict an error, and a waived one is skipped."""
+"""Renders junit.xml: a failed gate is a failure, a case without a verdict an error, and a waived one is skipped."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from goldrun.report.render.stored import StoredRun, figures_in_words
 from goldrun.store.runs import status_of
 
 _ELEMENTS = {"failed": "failure", "error": "error", "waived": "skipped"}
-#: XML has no way to write these.
+#: XML has no way to write these characters.
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 

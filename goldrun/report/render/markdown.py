@@ -1,4 +1,4 @@
-"""summary.md, which is short enough for a comment on a pull request."""
+"""Renders summary.md, which is short enough for a comment on a pull request."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from goldrun.report.render.stored import StoredRun, figures_in_words
 from goldrun.store.runs import status_of
 
-#: With these, it stays under GitHub's 65,536 characters for a comment.
+#: These limits keep the summary under GitHub's 65,536 characters for a comment.
 _MOST_PROBLEMS, _MOST_CASES, _MOST_NOTES, _LONGEST_TEXT = 10, 50, 10, 300
 
 
 def as_text(text: object) -> str:
-    """Markdown that shows the text and does nothing else: no markup, link, mention or emoji."""
+    """Escapes a text, so that Markdown makes no markup, link, mention or emoji of it."""
     line = re.sub(r"[\s\x00-\x1f\x7f]+", " ", str(text)).strip()
     line = line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}…"
     line = re.sub(r"[\\`*\[\]|~<>&$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]|(?<=^\d)[.)](?= )", r"\\\g<0>", line)
@@ -22,28 +22,33 @@ def _row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _rest(items: Sequence[object], shown: int, what: str) -> list[str]:
-    return ["", f"{len(items) - shown} more {what} are in report.html."] * (len(items) > shown)
+def _overflow_note(items: Sequence[object], shown: int, what: str) -> list[str]:
+    return ["", f"{len(items) - shown} more {what} are in report.html."] if len(items) > shown else []
 
 
 def _lines(run: StoredRun) -> Iterator[str]:
     yield from (f"## {as_text(run.name)}: {run.headline}", "")
     for problem in run.problems[:_MOST_PROBLEMS]:
-        where = as_text(problem.cases[0]["label"]) + f" and {len(problem.cases) - 1} more" * (len(problem.cases) > 1)
+        where = as_text(problem.cases[0]["label"])
+        if len(problem.cases) > 1:
+            where += f" and {len(problem.cases) - 1} more"
         yield f"- **{problem.status.capitalize()}**, {where}: {as_text(problem.sentence)}"
         yield from (f"  - {as_text(detail)}" for detail in problem.details)
-    yield from _rest(run.problems, _MOST_PROBLEMS, "problems")
+    yield from _overflow_note(run.problems, _MOST_PROBLEMS, "problems")
     # If not all fit, those that did not pass come first.
     cases = sorted(run.cases, key=lambda row: len(run.cases) > _MOST_CASES and row["status"] == "passed")[:_MOST_CASES]
     figures = list(map(figures_in_words, cases))
     columns = list(dict.fromkeys(name for cells in figures for name in cells))[:8]
-    yield from [""] * bool(run.problems)
+    if run.problems:
+        yield ""
     yield from (_row(("case", "status", *map(as_text, columns))), _row(("---", "---", *["---:"] * len(columns))))
     for row, cells in zip(cases, figures, strict=True):
         status = status_of(row) if row["status"] == "passed" else f"**{status_of(row)}**"
         yield _row((as_text(row["label"]), status, *(cells.get(name, "-") for name in columns)))
-    yield from _rest(run.cases, _MOST_CASES, "cases")
-    yield from ("", *(f"- {as_text(note)}" for note in run.notes[:_MOST_NOTES]), *[""] * bool(run.notes))
+    yield from _overflow_note(run.cases, _MOST_CASES, "cases")
+    yield from ("", *(f"- {as_text(note)}" for note in run.notes[:_MOST_NOTES]))
+    if run.notes:
+        yield ""
     yield f"Run `{run.run_id}`"
 
 

@@ -1,4 +1,4 @@
-"""report.html. Its first screen is plain HTML; the charts' library and each case's data are packed into it."""
+"""Renders report.html. Its first screen is plain HTML; the charts' library and each case's data are packed into it."""
 
 import base64
 import functools
@@ -45,7 +45,7 @@ def _template() -> jinja2.Template:
 
 
 def _grid(run: StoredRun) -> dict[str, dict[str, Row]]:
-    """By the swept values, and then by device."""
+    """Arranges the cases by their swept values, and then by device."""
     grid: dict[str, dict[str, Row]] = {}
     for row in run.cases:
         setting = Case.describe(parsed(row, "params"))
@@ -66,7 +66,8 @@ def _trade_offs(run: StoredRun) -> list[dict[str, Any]]:
             | {"emulated": bool(row["precision_emulated"] or row["timing_emulated"])}
             for row in rows
         ]
-        charts += [{"title": title, "points": points}] * (len(points) > 1)
+        if len(points) > 1:
+            charts.append({"title": title, "points": points})
     return charts
 
 

@@ -1,4 +1,4 @@
-"""A stored run and its history, in the terms that every rendering shows."""
+"""Reads a stored run and its history, and puts them in the terms that every rendering shows."""
 
 import json
 import re
@@ -27,7 +27,7 @@ def parsed(row: Row, column: str) -> Any:
 
 
 def figures_in_words(row: Row) -> dict[str, str]:
-    """Its latency and accuracy, by their headings."""
+    """Formats a case's latency and accuracy, by column heading."""
     cells = {}
     if row["latency_p50_ms"] is not None:
         cells["p50"] = f"{shown_ms(row['latency_p50_ms'])} ms"
@@ -43,24 +43,24 @@ def figures_in_words(row: Row) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Problem:
-    """What is wrong with one case, or in the same way with several."""
+    """Describes what is wrong with one case, or in the same way with several."""
 
     status: str
     sentence: str
     details: tuple[str, ...]
     cases: list[Row]
-    #: The first culprit's.
+    #: This is the tensor of the first operator at fault.
     tensor: str | None = None
 
 
-def _since(series: Series, status: str) -> str:
+def _describe_streak(series: Series, status: str) -> str:
     rows = [row for row in series.rows if status == "error" or row["status"] != "error"]
     streak = list(takewhile(lambda row: row["status"] == status, reversed(rows)))
     if len(rows) == 1:
         return "It has no earlier run."
     if len(streak) == 1:
         return f"New in this run: it last {rows[-2]['status']} on {rows[-2]['started_at']:%Y-%m-%d}."
-    at_least = "at least " * (len(streak) >= _MOST_POINTS)
+    at_least = "at least " if len(streak) >= _MOST_POINTS else ""
     return f"Since {at_least}{streak[-1]['started_at']:%Y-%m-%d}, for {len(streak)} runs."
 
 
@@ -69,7 +69,7 @@ def _problem(row: Row, series: Series) -> Problem | None:
     reasons = [line.strip() for line in (row["reason"] or "").splitlines() if line.strip()]
     if not (reasons or culprits):
         return None
-    since = [] if status == "passed" else [_since(series, row["status"])]
+    since = [] if status == "passed" else [_describe_streak(series, row["status"])]
     if waiver := parsed(row, "waiver") if status == "waived" else None:
         since.append(f"Waived until {waiver['until']}: {waiver['reason']}")
     if not culprits:
@@ -77,18 +77,17 @@ def _problem(row: Row, series: Series) -> Problem | None:
         more = rest[-2:] if status == "error" else rest[:2]
         return Problem(status, first.removesuffix(":"), (*more, *since), [row])
     first = culprits[0]
-    others = f" So {'is 1 more operator' if len(culprits) == 2 else f'are {len(culprits) - 1} more'}." * (
-        len(culprits) > 1
-    )
     kind = FAULT_KINDS.get(first["kind"], first["kind"])
-    sentence = f"{first['operator']} ({first['op_type']}) is at fault: {kind}.{others}"
+    sentence = f"{first['operator']} ({first['op_type']}) is at fault: {kind}."
+    if len(culprits) > 1:
+        sentence += " So is 1 more operator." if len(culprits) == 2 else f" So are {len(culprits) - 1} more."
     effect = reasons[0] if reasons else "The outputs still pass"
     # A gate's name keeps its small letter.
     details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", re.sub("^output", "Output", f"{effect}.")
     return Problem(status, sentence, (*details, *since), [row], first["tensor"])
 
 
-def _earlier(store: Store, run_id: str, name: str) -> dict[str, list[Row]]:
+def _earlier_rows(store: Store, run_id: str, name: str) -> dict[str, list[Row]]:
     ids, found = [each for each in run_ids(store) if each < run_id][-_MOST_RUNS:], dict[str, list[Row]]()
     while ids and max(map(len, found.values()), default=0) < _MOST_POINTS:
         ids, latest = ids[:-_RUNS_AT_ONCE], ids[-_RUNS_AT_ONCE:]
@@ -102,13 +101,13 @@ def _earlier(store: Store, run_id: str, name: str) -> dict[str, list[Row]]:
 class StoredRun:
     folder: Path
     cases: list[Row]
-    #: By case, up to and with this run.
+    #: This maps each case's id to its series, which ends with this run.
     series: dict[str, Series]
 
     @classmethod
     def read(cls, store: Store, folder: Path) -> "StoredRun":
         cases = read_file(folder / "cases.parquet", "cases").to_pylist()
-        earlier = _earlier(store, cases[0]["run_id"], cases[0]["name"])
+        earlier = _earlier_rows(store, cases[0]["run_id"], cases[0]["name"])
         series = {row["case_id"]: Series([*earlier.get(row["case_id"], []), row][-_MOST_POINTS:]) for row in cases}
         return cls(folder, cases, series)
 
@@ -122,7 +121,7 @@ class StoredRun:
 
     @property
     def status(self) -> str:
-        """A waived failure leaves the run passing."""
+        """Returns the worst status among the cases. A waived failure leaves the run passing."""
         worst = min(map(status_of, self.cases), key=_SEVERITY.index)
         return "passed" if worst == "waived" else worst
 
@@ -136,7 +135,7 @@ class StoredRun:
 
     @cached_property
     def problems(self) -> list[Problem]:
-        """The gravest first."""
+        """Lists the problems, the gravest first. Cases that have the same problem share an entry."""
         merged: dict[object, Problem] = {}
         for problem in filter(None, (_problem(row, self.series[row["case_id"]]) for row in self.cases)):
             first = merged.setdefault((problem.status, problem.sentence, problem.details[-1:]), problem)
@@ -144,7 +143,7 @@ class StoredRun:
         return sorted(merged.values(), key=lambda problem: _SEVERITY.index(problem.status))
 
     def best_trade_offs(self, figure: str) -> list[Row]:
-        """The passing cases that no other beats in both latency and `figure`. Emulated timings take no part."""
+        """Returns the passing cases that no other beats in both latency and `figure`. Emulated ones take no part."""
         sign, best, found = 1 if figure == "output_distance" else -1, float("inf"), []
         usable = [
             row
@@ -160,7 +159,7 @@ class StoredRun:
 
 
 def run_as_json(run: StoredRun) -> dict[str, object]:
-    """Each case is its row of cases.parquet, with the columns that hold JSON parsed."""
+    """Returns the run for --json. Each case is its row of cases.parquet, with the columns that hold JSON parsed."""
     nested = [field.name for field in CASES if b"JSON" in field.metadata[b"doc"]]
     problems = [{**vars(problem), "cases": [row["case_id"] for row in problem.cases]} for problem in run.problems]
     cases = [row | {name: parsed(row, name) for name in nested} for row in run.cases]

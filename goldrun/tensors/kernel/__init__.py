@@ -1,4 +1,4 @@
-"""One streaming, threaded pass over two tensors, in C where that was compiled and in NumPy otherwise."""
+"""Makes one streaming, threaded pass over two tensors, in C where that was compiled and in NumPy otherwise."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -15,16 +15,16 @@ from goldrun.tensors.operand import BLOCK, Operand
 try:
     from goldrun.tensors.kernel import _native
 
-    #: The kernels that can run here, best first.
+    #: These are the kernels that can run here, the best first.
     KERNELS = ("c-avx2", "c-portable", "numpy")[0 if _native.HAS_AVX2 else 1 :]
 except ImportError:
     KERNELS = ("numpy",)
 
-#: In the order of ElementType in kernel.h.
+#: These are in the order of ElementType in kernel.h.
 ELEMENT_TYPES = ("float32", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "float64", "int64")
 _TYPE_CODES = {name: code for code, name in enumerate(ELEMENT_TYPES)} | {"bool": ELEMENT_TYPES.index("uint8")}
 
-#: Elements that one thread takes at once. It is fixed, so results do not depend on the number of threads.
+#: A thread takes this many elements at once. The number is fixed, so results do not depend on the thread count.
 SPAN = 64 * BLOCK
 
 _Format = tuple[int, float, float]
@@ -52,7 +52,7 @@ def _needs_numpy(actual: Operand, golden: Operand) -> bool:
 
 
 def _direct_format(operand: Operand) -> _Format | None:
-    """How C reads the operand as it is stored, if it can."""
+    """Returns the type code, scale and zero point with which C reads the stored operand, or None if it cannot."""
     name, quantisation = operand.dtype.name, operand.quantisation
     if not quantisation:
         return (_TYPE_CODES[name], 1, 0) if name in _TYPE_CODES else None
@@ -92,7 +92,7 @@ def _in_c(sides: tuple[Operand, Operand], smallest_normal: float, *, avx2: bool)
 def accumulate(
     actual: Operand, golden: Operand, count: int, smallest_normal: float, kernel: str, threads: int
 ) -> tuple[Totals, str]:
-    """The totals over the first `count` elements, and the kernel that really ran."""
+    """Returns the totals over the first `count` elements, and the kernel that really ran."""
     if kernel == "numpy" or _needs_numpy(actual, golden):
         kernel, measure = "numpy", _in_numpy((actual, golden), smallest_normal)
     else:

@@ -1,4 +1,4 @@
-"""The kernel in NumPy: the C kernel's oracle, and its stand-in where it was not compiled."""
+"""Implements the kernel in NumPy. The C kernel is tested against it, and it runs where that was not compiled."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def _dot(x: NDArray[Any], y: NDArray[Any]) -> float:
 
 @np.errstate(all="ignore")
 def block_totals(actual: NDArray[Any], golden: NDArray[Any], smallest_normal: float, first_index: int) -> Totals:
-    """The totals of two flat, non-empty blocks of one length."""
+    """Returns the totals of two flat, non-empty blocks of one length."""
     a, g = widened(actual), widened(golden)
     integers = actual.dtype.kind in "iu" and golden.dtype.kind in "iu"
     error = integer_distance(actual, golden) if integers else np.abs(a - g)

@@ -1,4 +1,4 @@
-"""The running totals from which every metric follows. kernel.h declares the same fields in the same order."""
+"""Defines the running totals from which every metric follows. kernel.h declares the same fields in the same order."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ ZERO_GOLDEN = 2.220446049250313e-16
 
 
 class Totals(NamedTuple):
-    """With a the actual, g the golden and d their distance. Sums and maxima skip non-finite pairs."""
+    """In these names, a is the actual, g the golden and d their distance. Sums and maxima skip non-finite pairs."""
 
     sum_aa: float = 0
     sum_gg: float = 0
@@ -23,10 +23,10 @@ class Totals(NamedTuple):
     golden_infs: float = 0
     non_finite_mismatches: float = 0
     max_rel: float = 0
-    #: The largest d / 2^floor(log2 |g|), which is the error in ULPs times the format's epsilon.
+    #: This is the largest d / 2^floor(log2 |g|), which is the error in ULPs times the format's epsilon.
     max_binades: float = 0
     max_abs_at_zero: float = 0
-    #: Infinite once a non-finite pair differs.
+    #: This is infinite once a non-finite pair differs.
     max_abs: float = 0
     worst_index: float = 0
 
@@ -35,7 +35,7 @@ _SUMS = Totals._fields.index("max_rel")
 
 
 def merge(parts: Sequence[Totals]) -> Totals:
-    """The totals of consecutive parts. Of equally bad elements, the first stays the worst."""
+    """Combines the totals of consecutive parts. Of equally bad elements, the first stays the worst."""
     if len(parts) < 2:
         return parts[0] if parts else Totals()
     columns = list(zip(*parts, strict=True))
