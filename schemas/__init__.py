@@ -1,1 +1,1 @@
-"""The config, the records passed between stages, the tables and the errors."""
+"""The config, the interfaces, the records passed between stages, the report's tables and the errors."""

@@ -12,7 +12,7 @@ SpeedChange = Literal["unchanged", "slower", "faster", "inconclusive"]
 class Change:
     """A lasting step in a series."""
 
-    #: The first point at the new level.
+    #: This is the index of the first point at the new level.
     index: int
     before: float
     after: float
@@ -20,7 +20,7 @@ class Change:
 
 @dataclass(frozen=True)
 class HistoryCheck(Checked):
-    """A case against its earlier runs."""
+    """The result of comparing a case with its earlier runs."""
 
     status: Literal["too_short", "steady", "unconfirmed", "regressed"]
     baseline_latency_ms: float | None = None
@@ -33,7 +33,7 @@ class SpeedRatio:
 
     change: SpeedChange
     ratio: float
-    #: None with too few rounds for an interval.
+    #: The interval's ends are None if there were too few rounds.
     low: float | None
     high: float | None
     rounds: int
@@ -45,13 +45,13 @@ class SpeedRatio:
 
 @dataclass(frozen=True)
 class Validation(Checked):
-    """A changed model against the one that it replaces."""
+    """The result of comparing a changed model with the one that it replaces."""
 
     baseline_latency_ms: float
     speed: SpeedRatio
-    #: Each task metric's old and new value.
+    #: Each task metric has its old and its new value.
     metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
-    #: The largest relative Euclidean distance between the two models' outputs.
+    #: This is the largest relative Euclidean distance between the two models' outputs.
     distance: float | None = None
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from goldrun.schemas.outcomes import Checked
 
-#: What `diagnosis` can say of a culprit, and the same in words.
+#: These are the kinds of fault that a culprit can have, each with its wording in reports.
 FAULT_KINDS = {
     "scale": "wrong scale",
     "offset": "an offset",
@@ -24,7 +24,7 @@ FAULT_KINDS = {
 class Culprit:
     """A piece of the model whose own error is more than its precision explains."""
 
-    #: The likeliest of the `piece`'s operators.
+    #: This is the `piece`'s operator that is likeliest to be at fault.
     operator: str
     op_type: str
     piece: tuple[str, ...]
@@ -34,7 +34,7 @@ class Culprit:
     evidence: str
     local_error: float
     allowance: float
-    #: The later tensors that are wrong only because of it.
+    #: This many later tensors are wrong only because of it.
     heirs: int
     reproducer: Path | None
 
@@ -65,11 +65,11 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Diagnosis(Checked):
-    #: In the order of execution, sample by sample.
+    #: They are in the order of execution, sample by sample.
     culprits: tuple[Culprit, ...]
     #: The outputs fail as they ship, and pass when every tensor is dumped.
     hidden_by_dumping: bool = False
     remedy: Remedy | None = None
     notes: tuple[str, ...] = ()
-    #: Why it did not finish.
+    #: This says why the diagnosis did not finish.
     problem: str | None = None

@@ -11,7 +11,7 @@ DTypeName = Literal[
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2",
 ]  # fmt: skip
 
-#: The element type that each floating-point precision computes in.
+#: Each floating-point precision computes in this element type.
 FLOAT_TYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 PRECISION_SPELLINGS = {dtype: precision for precision, dtype in FLOAT_TYPES.items()} | {
@@ -25,7 +25,7 @@ DTYPE_SPELLINGS = {str(precision): dtype for precision, dtype in FLOAT_TYPES.ite
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype of that name, also where NumPy needs ml_dtypes for it."""
+    """Returns the dtype of that name, also where NumPy needs ml_dtypes for it."""
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 

@@ -14,7 +14,7 @@ class GoldrunError(Exception):
     """Its message names the thing, what was found and the next step."""
 
     exit_code = EXIT_INFRASTRUCTURE
-    #: A tool's name and all that it printed, which goes among the case's logs.
+    #: This is a tool's name and all that it printed, which goes among the case's logs.
     log: tuple[str, str] | None = None
 
     def with_log(self, tool: str, output: str) -> Self:
@@ -65,7 +65,7 @@ class ServerError(GoldrunError):
 
 
 def suggest(given: object, choices: Iterable[str], *, most: int = 12) -> str:
-    """A sentence with the nearest of `choices`, and the list of them."""
+    """Returns a sentence with the nearest of `choices`, and the list of them."""
     options = list(choices)
     if not options:
         return "There are none to choose from."
@@ -77,7 +77,7 @@ def suggest(given: object, choices: Iterable[str], *, most: int = 12) -> str:
 
 
 def explain(error: Exception) -> str:
-    """One message for any error, whether or not goldrun raised it."""
+    """Returns one message for any error, whether or not goldrun raised it."""
     if isinstance(error, GoldrunError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

@@ -19,7 +19,7 @@ class Form:
     """What a model is to be exported as."""
 
     lowering: Lowering = "source"
-    #: The precision that the config declares. The default is the model's own.
+    #: The config declares this precision. The default is the model's own.
     precision: Precision | None = None
     format: str = "onnx"
     #: These operators, by name or pattern, stay in float32.
@@ -48,7 +48,7 @@ class Exported:
 class Capabilities:
     """What a runtime can do. Code outside its folder asks this, and never which runtime it is."""
 
-    #: For each precision that it offers, the export that it needs. A runtime without any takes no model.
+    #: Each precision that it offers maps to the export that it needs. A runtime without any takes no model.
     forms: Mapping[Precision, Lowering] = field(default_factory=dict)
     format: str = "onnx"
     #: It shows intermediate tensors by itself. Otherwise it is given a tapped export to build.
@@ -58,7 +58,7 @@ class Capabilities:
     operator_times: bool = False
     #: Its timings come from an emulator.
     emulated_timing: bool = False
-    #: What it computes on, in words, if that is not the CPU.
+    #: This says what it computes on, in words, if that is not the CPU.
     accelerator: str | None = None
     #: Its program starts through the device's `launcher`.
     uses_launcher: bool = False
@@ -98,7 +98,7 @@ class Execution:
     """What a runtime found for one request. It gives its tensors either by position or by name."""
 
     timing: Timing | None = None
-    #: For each sample, a .npy file for each output of the exported model, in that model's order.
+    #: Each sample has a .npy file for each output of the exported model, in that model's order.
     outputs: Mapping[int, Sequence[Path]] = field(default_factory=dict)
     #: These go by the source model's names.
     tensors: RawDumps = field(default_factory=lambda: RawDumps(()))
@@ -118,7 +118,7 @@ class Turns:
 
 @dataclass(frozen=True)
 class Round:
-    #: The new build's latency over the old one's.
+    #: This is the new build's latency over the old one's.
     ratio: float
     old_ms: float
 
@@ -127,11 +127,11 @@ class Round:
 class Calibration:
     """How the runner measures the best rate that a runtime reaches."""
 
-    #: The engine's module, and any that it imports.
+    #: These are the engine's module, and any that it imports.
     modules: tuple[str, ...]
     #: The engine is made with these.
     settings: Mapping[str, Any]
-    #: The precision of the small models that it is given.
+    #: The small models that it is given have this precision.
     precision: Precision
     #: Whether their int8 products must be signed with zero points of 0, and quantise their own weights.
     symmetric: bool = False

@@ -17,18 +17,18 @@ class UnknownWork(Exception):
 class Node:
     """One operator. Types and attributes go by ONNX's names, in any kind of model."""
 
-    #: Its place in the order of execution.
+    #: This is its place in the order of execution.
     index: int
     name: str
     op_type: str
     #: These two go by slot, with an empty name for a slot that is left out.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    #: Each tensor that it needs is here once, those that a loop's body takes from outside too.
+    #: This lists each tensor that it needs once, including those that a loop's body takes from outside.
     reads: tuple[str, ...]
     #: Only whole numbers, lists of them and text are kept.
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    #: The part of the source that it came from, such as a PyTorch module.
+    #: This is the part of the source that it came from, such as a PyTorch module.
     module: str | None = None
     #: It is False if goldrun made the name up.
     is_named: bool = True

@@ -19,10 +19,10 @@ from goldrun.schemas.graphs import Node, Piece, Size
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 
-#: In an execution's folder: the end of what it printed, and what the device's own profiler recorded.
+#: An execution's folder has these: the end of what it printed, and what the device's own profiler recorded.
 OUTPUT_FILE, PROFILE_FOLDER = "goldrun-output.log", "goldrun-profile"
 
-#: By their relative paths. One that must name its folder on the device is a function of that.
+#: Files go by their relative paths. A file that must name its folder on the device is a function of that folder.
 Files = Mapping[str, bytes | Callable[[PurePosixPath], bytes]]
 
 
@@ -31,13 +31,13 @@ class CommandResult:
     """A finished command. A negative status is the signal that ended it."""
 
     exit_code: int
-    #: The end of its standard output and error, interleaved.
+    #: This is the end of its standard output and error, interleaved.
     output: str
     duration_s: float
     timed_out: bool = False
 
     def complaint(self, lines: int = 15) -> str:
-        """How it ended, and the last of what it printed."""
+        """Says how it ended, and the last of what it printed."""
         if self.timed_out:
             ending = f"was stopped at its time limit, after {self.duration_s:.3g} s"
         elif self.exit_code < 0:
@@ -61,18 +61,18 @@ class Device(Protocol):
 
     @property
     def identity(self) -> str:
-        """Equal for two devices that are the same hardware, which then never measure at once."""
+        """It is equal for two devices that are the same hardware, which then never measure at once."""
 
     @property
     def is_host(self) -> bool:
-        """Whether it shares its processor with goldrun. Asked only after `make_folder`."""
+        """Tells whether it shares its processor with goldrun. It is asked only after `make_folder`."""
 
     @property
     def python(self) -> str:
-        """The program that runs Python there."""
+        """Names the program that runs Python there."""
 
     def make_folder(self) -> PurePosixPath:
-        """A new, empty folder, as an absolute path."""
+        """Makes a new, empty folder, and returns its absolute path."""
 
     def remove_folder(self, remote: PurePosixPath) -> None: ...
 
@@ -98,7 +98,7 @@ class ProfilingDevice(Protocol):
     def run_profiled(
         self, argv: Sequence[str], *, cwd: PurePosixPath, env: Mapping[str, str], timeout_s: float, results: Path
     ) -> CommandResult:
-        """As `Device.run`. What the profiler records goes to the host's new folder `results`."""
+        """Runs as `Device.run` does. What the profiler records goes to the host's new folder `results`."""
 
 
 class Site(Protocol):
@@ -118,11 +118,11 @@ class Site(Protocol):
 
     @property
     def launcher(self) -> Sequence[str]:
-        """What goes before a compiled program, such as an emulator."""
+        """These words go before a compiled program, such as an emulator."""
 
     @property
     def has_profiler(self) -> bool:
-        """Whether an execution can be `profiled`."""
+        """Tells whether an execution can be `profiled`."""
 
     def execute(
         self,
@@ -146,18 +146,18 @@ class Graph(Protocol):
 
     @property
     def nodes(self) -> Sequence[Node]:
-        """They are in the order of execution."""
+        """The nodes are in the order of execution."""
 
     @property
     def outputs(self) -> Sequence[str]: ...
 
     @property
     def weights(self) -> Collection[str]:
-        """The names of the tensors that the model stores."""
+        """These are the names of the tensors that the model stores."""
 
     @property
     def shape_tensors(self) -> Collection[str]:
-        """The tensors that only work out sizes, which no precision rounds."""
+        """These tensors only work out sizes, which no precision rounds."""
 
     def weight(self, name: str) -> NDArray[Any]: ...
 
@@ -232,18 +232,18 @@ class App(Protocol):
     """A runtime that brings its own model, if it has one, and has a method for each kind of execution."""
 
     def describe(self) -> ModelFacts | None:
-        """The model, if the app has one. Raises ConfigError for settings that cannot work with it."""
+        """Returns the model, if the app has one. Raises ConfigError for settings that cannot work with it."""
 
     def build(self, inputs: InputSet) -> Build:
         """Builds, or finds the build in the cache."""
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
-        """The uninstrumented execution: latency, and the outputs for every sample."""
+        """Runs the app uninstrumented, and returns its latency and every sample's outputs."""
 
     def profile_operators(
         self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
     ) -> OperatorProfile | None:
-        """Time per operator, or None if the app cannot tell or `profile.operator_runs` is 0."""
+        """Returns the time per operator, or None if the app cannot tell or `profile.operator_runs` is 0."""
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
-        """The outputs and intermediate tensors of the batch, under the names of the source model."""
+        """Returns the outputs and intermediate tensors of the batch, under the names of the source model."""

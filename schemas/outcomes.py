@@ -21,18 +21,18 @@ class Outcome:
     status: Literal["passed", "failed", "unchecked"]
     #: It has a line for each thing that is wrong.
     reason: str | None = None
-    #: The status that the run exits with if this check could not be made.
+    #: The run exits with this status the run exits with if this check could not be made.
     exit_code: int = EXIT_USAGE
 
     @classmethod
     def of(cls, check: str, breaches: Iterable[str]) -> Self:
-        """The check has passed unless there is a sentence that says why not."""
+        """Makes an outcome that has passed unless there is a sentence that says why not."""
         reason = "\n".join(breaches)
         return cls(check, "failed", reason) if reason else cls(check, "passed")
 
     @classmethod
     def broken_off(cls, error: Exception) -> Self:
-        """An error kept the case from finishing its checks."""
+        """Makes the outcome of a case whose checks an error cut short."""
         return cls("case", "unchecked", explain(error), exit_code_of(error))
 
 
@@ -64,7 +64,7 @@ class Waiver:
     reason: str
     until: date
     expired: bool
-    #: The checks that it names. Without any, it covers them all.
+    #: The waiver names these checks. Without any, it covers them all.
     checks: tuple[str, ...] = ()
 
 
@@ -73,7 +73,7 @@ class Decision:
     status: Status
     exit_code: int
     reason: str | None
-    #: Of those that name the case, it is the one that matters most.
+    #: This is the waiver that matters most, among those that name the case.
     waiver: Waiver | None
     #: There is a sentence on each waiver.
     remarks: tuple[str, ...]

@@ -57,7 +57,7 @@ class CasePlan:
     metric_code: tuple[SourceFile, ...] = ()
     #: These files are read where they lie. Each has the digest that it had when the run started.
     watched: dict[Path, str] = field(default_factory=dict)
-    #: The cache entries that hold the copies, and whether each was there already.
+    #: These cache entries hold the copies. Each says whether it was there already.
     copies: dict[Path, bool] = field(default_factory=dict)
     #: It covers all of the above, so that a resumed run can tell whether a result still holds.
     digest: str = ""
@@ -94,7 +94,7 @@ class Trial:
 
     plan: CasePlan
     inputs: InputSet
-    #: It takes the outputs, the dumps and the profile.
+    #: This folder receives the outputs, the dumps and the profile.
     folder: Path
     #: Without these settings, nothing is timed.
     timing: ProfileConfig | None = None
@@ -130,13 +130,13 @@ class Measured:
     """What a trial found. A part is None if it was not asked for, or if the trial broke off before it."""
 
     build: Build
-    #: The trial's folder, once its tensors are converted.
+    #: This is the trial's folder. It is set once the tensors are converted.
     folder: Path | None = None
     hardware: dict[str, str] = field(default_factory=dict)
     timed: Timed | None = None
     operators: Saved[OperatorProfile] | None = None
     counts: tuple[Count, ...] = ()
-    #: The rival's latency over this build's, and this build's own in milliseconds.
+    #: These are the rival's latency over this build's, and this build's own in milliseconds.
     turns: tuple[SpeedRatio, float] | None = None
     device_notes: tuple[str, ...] = ()
 

@@ -8,15 +8,15 @@ PS_PER_S = 1e12
 
 @dataclass(frozen=True)
 class Origin:
-    """What a runtime lets on about one of its operators, from which the model's own are found."""
+    """What a runtime reveals on about one of its operators, from which the model's own are found."""
 
-    #: Further names that may be, or begin with, those of the model's operators or tensors.
+    #: These further names may be, or begin with, those of the model's operators or tensors.
     names: tuple[str, ...] = ()
-    #: The tensors that it leaves in the runtime's graph.
+    #: The operator leaves these tensors in the runtime's graph.
     outputs: tuple[str, ...] = ()
-    #: The size of the real numbers that it works on.
+    #: This is the size of the real numbers that it works on.
     element_bytes: int | None = None
-    #: Of the inputs and outputs that the runtime lists.
+    #: This is the size of the inputs and outputs that the runtime lists.
     listed_bytes: float | None = None
 
 
@@ -32,13 +32,13 @@ class OperatorTime:
     #: This and the next are estimates, for all `count` executions.
     flops: float | None = None
     bytes_accessed: float | None = None
-    #: The model's operators that it stands for.
+    #: It stands for these operators of the model.
     operators: tuple[str, ...] = ()
-    #: Why a figure is unknown.
+    #: This says why a figure is unknown.
     note: str | None = None
-    #: Without one, it stands only for an operator of exactly its name.
+    #: Without an origin, it stands only for an operator of exactly its name.
     origin: Origin | None = None
-    #: The kind of core that ran it, on Ascend.
+    #: This is the kind of core that ran it, on Ascend.
     core: str | None = None
 
 
@@ -58,9 +58,9 @@ class Peaks:
 
     flops_per_s: float | None = None
     bytes_per_s: float | None = None
-    #: `config`, `calibrated` and so on.
+    #: This says where they came from, such as `config` or `calibrated`.
     source: str | None = None
-    #: Why one is unknown.
+    #: This says why a peak is unknown.
     note: str | None = None
 
 
@@ -69,14 +69,14 @@ class OperatorProfile:
     """One inference, averaged over the profiled ones."""
 
     total_ps: float
-    #: In the order of execution.
+    #: They are in the order of execution.
     operators: tuple[OperatorTime, ...]
-    #: The nodes that ran on the CPU although another provider was asked for.
+    #: These nodes ran on the CPU although another provider was asked for.
     cpu_fallback: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    #: The time in which no operator ran. By default, operators are taken not to overlap.
+    #: This is the time in which no operator ran. By default, operators are taken not to overlap.
     idle_ps: float | None = None
-    #: The last inference, if the runtime tells when operators start.
+    #: This is the last inference, if the runtime tells when operators start.
     timeline: tuple[Slice, ...] = ()
     peaks: Peaks = Peaks()
 
@@ -90,11 +90,11 @@ class Count:
     source: Literal["papi", "perf"] | None = None
     unit: str | None = None
     scope: Literal["all threads", "calling thread"] | None = None
-    #: The calling thread's share of the process's CPU time, where only that thread was counted.
+    #: This is the calling thread's share of the process's CPU time, where only that thread was counted.
     thread_share: float | None = None
-    #: The share of the time for which it had a counter. Under 1 it was multiplexed, and the value is scaled up.
+    #: It had a counter for this share of the time. Under 1 it was multiplexed, and the value is scaled up.
     running_share: float | None = None
-    #: The model's estimated operations, for an event that counts those.
+    #: This is the count of the model's estimated operations, for an event that counts those.
     expected: float | None = None
-    #: Why it is unknown, or how to read it.
+    #: This says why the value is unknown, or how to read it.
     note: str | None = None

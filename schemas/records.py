@@ -20,7 +20,7 @@ class Entry:
     """A folder in the cache."""
 
     folder: Path
-    #: It covers what the folder holds.
+    #: The digest covers what the folder holds.
     digest: str
     #: The folder was there already.
     cached: bool
@@ -37,17 +37,17 @@ class ModelFacts:
     """What is known of a model without running it."""
 
     path: Path
-    #: Covers the external weight files too.
+    #: The digest covers the external weight files too.
     digest: str
     external_files: tuple[str, ...]
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
-    #: Every computed tensor and its producer, in the order of execution.
+    #: This maps every computed tensor to its producer, in the order of execution.
     tensors: dict[str, Operator]
     precision: Precision
-    #: The tensors inside If, Loop and Scan, which no runtime dumps.
+    #: These tensors lie inside If, Loop and Scan, where no runtime dumps them.
     nested: dict[str, Operator] = field(default_factory=dict)
-    #: For each tensor that only a Relu or Clip reads, that operator's result.
+    #: This maps each tensor that only a Relu or Clip reads to that operator's result.
     activations: dict[str, str] = field(default_factory=dict)
     random_operators: tuple[str, ...] = ()
 
@@ -59,7 +59,7 @@ class InputSet:
     folder: Path
     digest: str
     sample_names: tuple[str, ...]
-    #: The inputs that were seeded.
+    #: These inputs were seeded.
     synthetic: tuple[str, ...]
 
     @property
@@ -67,7 +67,7 @@ class InputSet:
         return len(self.sample_names)
 
     def first(self, count: int) -> tuple[int, ...]:
-        """So many samples, or all if there are fewer."""
+        """Returns the indices of the first `count` samples, or of all if there are fewer."""
         return tuple(range(min(count, self.samples)))
 
 
@@ -78,21 +78,21 @@ class Build:
     folder: Path
     digest: str
     cached: bool
-    #: As the config declares it.
+    #: The config declares this precision.
     precision: Precision
-    #: As the build computes.
+    #: The build really computes in this precision.
     effective_precision: Precision
     #: The rounding is forced on hardware that computes more widely.
     emulated: bool = False
     model_digest: str | None = None
     notes: tuple[str, ...] = ()
-    #: The inputs in the form that the app reads, where that is not the InputSet's own.
+    #: This holds the inputs in the form that the app reads, where that is not the InputSet's own.
     inputs_folder: Path | None = None
-    #: Whose default gate applies, if the runtime did not compute as declared.
+    #: This precision's default gate applies, if the runtime did not compute as declared.
     gated_as: Precision | None = None
-    #: Of int8 weights that are known to have a scale for each channel.
+    #: It is set only for int8 weights that are known to have a scale for each channel.
     weight_bits: int | None = None
-    #: The file that says where each of the source's tensors is in the export that this was built from.
+    #: This file says where each of the source's tensors is in the export that this was built from.
     recipe: Path | None = None
 
     @property
@@ -100,7 +100,7 @@ class Build:
         return self.gated_as or self.precision
 
     def computed_in(self, precision: Precision | None) -> "Build":
-        """With the precision that the runtime chose, if it had the choice."""
+        """Returns the build with the precision that the runtime chose, if it had the choice."""
         if precision in (None, self.effective_precision):
             return self
         assert precision
@@ -113,7 +113,7 @@ class Batch:
     """What one dumping execution covers."""
 
     samples: tuple[int, ...]
-    #: None for every tensor.
+    #: None stands for every tensor.
     tensors: tuple[str, ...] | None = None
 
 
@@ -122,7 +122,7 @@ class RawDumps:
     """Tensors as an execution left them on the host."""
 
     tensors: tuple[RawTensor, ...]
-    #: Why each of these tensors is absent.
+    #: This says why each of these tensors is absent.
     skipped: dict[str, str] = field(default_factory=dict)
 
 
@@ -134,7 +134,7 @@ class Conditions:
     temperature_after_c: float | None = None
     clock_before_mhz: float | None = None
     clock_after_mhz: float | None = None
-    #: None where the device shows no sign either way.
+    #: It is None where the device shows no sign either way.
     throttled: bool | None = None
 
 
@@ -146,10 +146,10 @@ class Timing:
     latency_ms: tuple[float, ...]
     load_ms: float | None = None
     peak_memory_mb: float | None = None
-    #: The runtime and its version, the provider and so on, as seen on the device.
+    #: These are the runtime and its version, the provider and so on, as seen on the device.
     runtime: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    #: What the runtime really computed in, where that is its own choice.
+    #: This is what the runtime really computed in, where that is its own choice.
     precision: Precision | None = None
     #: Each latency is a whole process's, start-up and files included.
     whole_process: bool = False
@@ -179,9 +179,9 @@ class Goldens:
     cached: bool = False
     model_digest: str | None = None
     notes: tuple[str, ...] = ()
-    #: Which of them are outputs, where their maker said.
+    #: This says which goldens are outputs, if their maker told.
     outputs: tuple[str, ...] | None = None
-    #: Why there are none. The case still runs, so that its tensors can be approved.
+    #: This says why there are no goldens. The case still runs, so that its tensors can be approved.
     problem: str | None = None
 
 
@@ -197,20 +197,20 @@ class Score:
 class Verdict(Checked):
     """What the gates made of a case."""
 
-    #: The largest relative Euclidean distance of any output on any sample.
+    #: This is the largest relative Euclidean distance of any output on any sample.
     output_distance: float | None
     coverage: float
-    #: The same, between the dumping execution's outputs and the timed one's.
+    #: This is the largest such distance between the dumping execution's outputs and the timed one's.
     dump_distance: float | None
     dump_agrees: bool | None
-    #: top1, top5 and top1_agreement, where they apply.
+    #: These are top1, top5 and top1_agreement, where they apply.
     accuracy: dict[str, Score]
     metrics: dict[str, Score]
     kernel: str
     notes: tuple[str, ...]
-    #: The largest error of any floating-point output, in ULPs.
+    #: This is the largest error of any floating-point output, in ULPs.
     output_ulps: float | None = None
-    #: The first samples on which an output failed.
+    #: These are the first samples on which an output failed.
     failing_samples: tuple[int, ...] = ()
     #: A gate on tensors or task metrics failed, not just one on speed or coverage.
     inaccurate: bool = False
@@ -243,14 +243,14 @@ class CaseResult:
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
     standing: HistoryCheck | None = None
-    #: Of the old model, in a validation.
+    #: This is the old model's digest, in a validation.
     baseline_digest: str | None = None
     validation: Validation | None = None
     waiver: Waiver | None = None
-    #: Such as a link that was lost and found again.
+    #: These tell what happened to the device, such as a link that was lost and found again.
     device_notes: tuple[str, ...] = ()
     waiver_remarks: tuple[str, ...] = ()
-    #: The ids of the checks that failed.
+    #: These are the ids of the checks that failed.
     failed_checks: tuple[str, ...] = ()
     #: It covers the model, inputs, labels and metric code that the case was run on.
     plan_digest: str | None = None
@@ -259,7 +259,7 @@ class CaseResult:
 
     @classmethod
     def begin(cls, case: Case, reason: str | None = None) -> "CaseResult":
-        """It counts as an error, for this reason, until its checks are decided."""
+        """Starts a result that counts as an error, for this reason, until its checks are decided."""
         config = case.config
         keys = case.id, case.label, config.name, case.device, case.params
         return cls(*keys, reason=reason, experiment=bool(config.history.experiment))
@@ -278,7 +278,7 @@ class CaseResult:
 
     @property
     def notes(self) -> list[str]:
-        """What a reader should know before trusting the figures."""
+        """Lists what a reader should know before trusting the figures."""
         notes = []
         if self.inputs and self.inputs.synthetic:
             names = ", ".join(self.inputs.synthetic)
@@ -302,17 +302,17 @@ class RunResult:
     """A published run."""
 
     run_id: str
-    #: The folder of its Parquet tables.
+    #: This folder holds its Parquet tables.
     report: Path
-    #: The folder of its outputs, dumps and logs.
+    #: This folder holds its outputs, dumps and logs.
     artifacts: Path
     cases: tuple[CaseResult, ...]
-    #: Why its report did not reach the config's `publish`.
+    #: This says why its report did not reach the config's `publish`.
     problem: str | None = None
 
     @property
     def exit_code(self) -> int:
-        """What `goldrun run` exits with. A failed gate wins over an error."""
+        """Returns the status that `goldrun run` exits with. A failed gate wins over an error."""
         codes = {case.exit_code for case in self.cases} | {EXIT_INFRASTRUCTURE if self.problem else EXIT_PASSED}
         return EXIT_FAILED if EXIT_FAILED in codes else max(codes)
 

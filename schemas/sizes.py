@@ -8,7 +8,7 @@ def terms_of(dim: str) -> list[str]:
 
 
 def size_of(dim: int | str | None, sizes: Mapping[str, int]) -> int | str | None:
-    """A name that has no size stays as it is."""
+    """Returns a dimension's size. A name that has no size stays as it is."""
     if not isinstance(dim, str):
         return dim
     if dim in sizes or not all(term in sizes for term in terms_of(dim)):

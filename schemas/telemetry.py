@@ -1,13 +1,13 @@
 """The settings that stop goldrun's dependencies from calling home, here and on devices."""
 
-#: For every process that goldrun starts, on any device.
+#: These are set for every process that goldrun starts, on any device.
 RUNTIMES_SILENT = {
     "DO_NOT_TRACK": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
 
-#: For the host.
+#: These are set on the host.
 ALL_SILENT = RUNTIMES_SILENT | {
     "HF_HUB_DISABLE_UPDATE_CHECK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",

@@ -34,7 +34,7 @@ class TensorSpec:
     name: str
     dtype: str
     shape: tuple[int | str | None, ...] | None
-    #: For an input that indexes a table, such as token ids: the number of valid values.
+    #: An input that indexes a table, such as token ids, has this many valid values.
     index_limit: int | None = None
 
 
@@ -42,13 +42,13 @@ class TensorSpec:
 class Packing:
     """How a device laid a tensor out."""
 
-    #: As stored, such as NC1HWC0.
+    #: This is the layout as stored, such as NC1HWC0.
     layout: str
-    #: The logical shape, if known.
+    #: This is the logical shape, if known.
     shape: Shape | None = None
-    #: The order of that shape's axes, such as NHWC, if known.
+    #: This is the order of that shape's axes, such as NHWC, if known.
     order: str | None = None
-    #: A convolution weight's groups.
+    #: A convolution's weight has this many groups.
     groups: int = 1
 
 
@@ -60,15 +60,15 @@ class RawTensor:
     sample: int
     path: Path
     dtype: str | None = None
-    #: As stored, padding included.
+    #: This is the shape as stored, padding included.
     shape: Shape | None = None
     quantisation: Quantisation | None = None
-    #: The narrower type that the device computed in before it widened the values.
+    #: The device computed in this narrower type before it widened the values.
     rounded_to: str | None = None
-    #: None where the tensor is the whole file.
+    #: It is None where the tensor is the whole file.
     offset: int | None = None
     packing: Packing | None = None
-    #: The model's shape for it, where a compiler has merged or added axes.
+    #: This is the model's shape for it, where a compiler has merged or added axes.
     reshaped_to: Shape | None = None
     step: int = 0
     part: str = ""
@@ -80,9 +80,9 @@ class StoredTensor:
 
     name: str
     sample: int
-    #: Relative to the folder of its manifest.
+    #: The path is relative to the folder of its manifest.
     file: str
-    #: The type on the device. The file's is wider where NumPy lacks that one.
+    #: This is the type on the device. The file's is wider where NumPy lacks that one.
     dtype: str
     shape: Shape
     quantisation: Quantisation | None = None

@@ -1,1 +1,1 @@
-"""Measures the distance to the goldens and applies the gates."""
+"""Checks a case before it runs, judges it by its goldens, gates, history and baseline, and decides its status."""

@@ -16,13 +16,13 @@ from goldrun.tensors.manifest import operand
 
 
 def as_rows(scores: NDArray[Any]) -> NDArray[Any]:
-    """A row of class scores for each item. Classes lie along the last axis that is longer than 1."""
+    """Returns a row of class scores for each item. Classes lie along the last axis that is longer than 1."""
     classes = next((size for size in reversed(scores.shape) if size > 1), 1)
     return scores.reshape(-1, classes)
 
 
 def _ranks(rows: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
-    """How many classes come before the given one. Ties go to the lower index; a row with NaN is last."""
+    """Counts the classes that rank above the given one. Ties go to the lower index; a row with NaN ranks last."""
     own = np.take_along_axis(rows, classes[:, None], axis=1)
     before = (rows > own) | ((rows == own) & (np.arange(rows.shape[1]) < classes[:, None]))
     return np.where(np.isnan(rows).any(axis=1), np.inf, before.sum(axis=1))
@@ -65,7 +65,7 @@ class AccuracyCounter:
 
 
 def scores_output(config: Config, outputs: Sequence[str]) -> str | None:
-    """The output that holds class scores, if the config asks for anything that needs one."""
+    """Returns the output that holds class scores, if the config asks for anything that needs one."""
     task, gates = config.task, config.gates
     if task.output is not None and task.output not in outputs:
         raise ConfigError(f"the model has no such output. {suggest(task.output, outputs)}", key=("task", "output"))
@@ -86,7 +86,7 @@ def _looks_like_scores(pairing: Pairing) -> bool:
 
 
 def accuracy_scores(config: Config, pairing: Pairing, labels: NDArray[Any] | None) -> dict[str, Score]:
-    """Every output must exist in its golden's shape."""
+    """Scores the classifier's output, if there is one. Every output must exist in its golden's shape."""
     output = scores_output(config, pairing.output_names)
     if output is None and not _looks_like_scores(pairing):
         return {}

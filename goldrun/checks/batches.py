@@ -12,7 +12,7 @@ from goldrun.schemas.records import Batch, Goldens, InputSet
 
 
 def _bytes_by_tensor(context: CaseContext, inputs: InputSet, goldens: Goldens | None) -> dict[str, int]:
-    """For the first sample, in the order of execution. Real numbers count as float32, as they are converted to."""
+    """Returns the first sample's sizes, in the order of execution. Real numbers count as float32."""
     if context.reference:
         with suppress(UnknownWork):
             sizes = cached_workload(context.reference, inputs, context.store.cache).sizes
@@ -26,7 +26,7 @@ def _bytes_by_tensor(context: CaseContext, inputs: InputSet, goldens: Goldens | 
 
 
 def _groups(sizes: Mapping[str, int], budget: float, activations: Collection[str]) -> Iterator[tuple[str, ...]]:
-    """An activation stays with its producer, whose dump may stand for it."""
+    """Splits tensors into groups within the budget. An activation stays with its producer, whose dump may hold it."""
     group, total = list[str](), 0
     for name, size in sizes.items():
         if group and total + size > budget and name not in activations:
@@ -38,7 +38,7 @@ def _groups(sizes: Mapping[str, int], budget: float, activations: Collection[str
 
 
 def plan_batches(context: CaseContext, inputs: InputSet, goldens: Goldens | None = None) -> list[Batch]:
-    """Empty where all the dumps fit at once. Without a reference model, it is the `goldens` that tell their size."""
+    """Returns no batches if all dumps fit at once. Without a reference model, the `goldens` give their sizes."""
     profile = context.config.profile
     samples, budget = inputs.first(profile.dump_samples), profile.dump_budget_mb * 2**20
     sizes = _bytes_by_tensor(context, inputs, goldens) if samples else {}

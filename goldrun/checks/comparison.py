@@ -79,7 +79,7 @@ def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched:
 def compare_batch(
     evidence: Evidence, case: CaseFolder, batch: Batch, dumped: Path, goldens: Path | None, results: BatchedComparison
 ) -> None:
-    """Adds the batch to `results`. Of its files, only the outputs are kept, among the case's dumps."""
+    """Adds the batch to `results`. Only its output tensors are kept as files, among the case's dumps."""
     outputs, dumps = TensorFolder.read(case.outputs), TensorFolder.read(dumped)
     pairing, kept = _pairing(evidence, outputs, dumps), TensorFolder.read_or_empty(case.dumps)
     pairing = replace(pairing, goldens=TensorFolder.read(goldens)) if goldens else pairing

@@ -28,7 +28,7 @@ def _remark(waiver: Waiver, outcomes: Sequence[Outcome]) -> str:
 
 
 def decide(outcomes: Sequence[Outcome], configured: Sequence[WaiverConfig], today: date) -> Decision:
-    """Whatever failed, failed. Otherwise a pass needs every check to have been made.
+    """Decides the status. Any failed check fails the case, and a pass needs every check to have been made.
 
     Waivers excuse a case only if they cover each of its failures, and never if something went unchecked.
     """

@@ -11,7 +11,7 @@ from goldrun.tensors.names import matches
 
 DEFAULT_DISTANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1}
 
-#: From Huawei's "Computation Accuracy Evaluation Indicators".
+#: These limits come from Huawei's "Computation Accuracy Evaluation Indicators".
 HUAWEI_LIMITS = {
     "cosine_similarity": 0.99,
     "relative_euclidean_distance": 0.05,
@@ -28,7 +28,7 @@ def is_named(gates: Gates, tensor: str) -> bool:
 
 
 def limits_for(gates: Gates, precision: Precision, tensor: str, *, integral: bool) -> dict[str, float]:
-    """The defaults, overridden by the gates' own limits and then by each matching pattern's."""
+    """Returns the defaults, overridden by the gates' own limits and then by each matching pattern's."""
     layers = [gates, *(limits for pattern, limits in gates.tensors.items() if matches(pattern, tensor))]
     given = {
         name: getattr(layer, name) for layer in layers for name in Limits.model_fields if name in layer.model_fields_set
@@ -44,14 +44,14 @@ def limits_for(gates: Gates, precision: Precision, tensor: str, *, integral: boo
 
 
 def _against(value: float, limit: float) -> str:
-    """Both figures, with enough digits to tell them apart."""
+    """Words a value and its limit, with enough digits to tell them apart."""
     digits = next((n for n in range(3, 17) if f"{value:.{n}g}" != f"{limit:.{n}g}"), 17)
     side = "below" if value < limit else "above" if value > limit else "outside"
     return f"{value:.{digits}g}, {side} the limit of {limit:g}"
 
 
 def breach(name: str, value: float, limit: float | None, *, lower: bool = False) -> list[str]:
-    """A sentence if the value is past the limit. NaN is past every limit."""
+    """Returns a sentence if the value is past the limit. NaN is past every limit."""
     if limit is None or (value >= limit if lower else value <= limit):
         return []
     return [f"{name} is {_against(value, limit)}"]

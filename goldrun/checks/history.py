@@ -20,7 +20,7 @@ _RUNS_AT_ONCE = 100
 
 
 def _earlier(context: CaseContext, accepted: set[str]) -> list[Row]:
-    """As far back as the baseline reaches."""
+    """Reads the case's earlier runs, as far back as the baseline's window needs."""
     ids, rows, window = run_ids(context.store), list[Row](), context.config.history.window
     while ids and len(baseline_rows(rows, accepted, window)) < window:
         ids, latest = ids[:-_RUNS_AT_ONCE], ids[-_RUNS_AT_ONCE:]

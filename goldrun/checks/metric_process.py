@@ -53,7 +53,7 @@ class MetricRequest:
     #: The first of these folders is the user's own.
     search_path: tuple[str, ...]
     has_labels: bool
-    #: Without them, the functions are only loaded and checked.
+    #: Without arguments, the functions are only loaded and checked.
     arguments: Mapping[str, Any] | None = None
 
 

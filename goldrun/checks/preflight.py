@@ -112,7 +112,7 @@ def _check_swept_sizes(context: CaseContext) -> None:
 
 
 def _check_labels(context: CaseContext, model: ModelFacts, labels: NDArray[np.int64]) -> None:
-    """It can tell only where the model declares the shape of its scores, in sizes that the inputs settle."""
+    """Checks the labels, if the model declares its scores' shape in sizes that the inputs settle."""
     output = scores_output(context.config, [spec.name for spec in model.outputs])
     declared = next(spec.shape for spec in model.outputs if spec.name == output)
     for shapes, own in zip(context.input_plan.shapes, labels, strict=True) if output and declared else ():
@@ -128,7 +128,7 @@ def _check_labels(context: CaseContext, model: ModelFacts, labels: NDArray[np.in
 
 
 def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> CheckedCase:
-    """Raises ConfigError, with the key at fault."""
+    """Checks one case. A mistake raises ConfigError, with the key at fault."""
     config, model, plan = context.config, context.facts, context.input_plan
     check_executor(config)
     if model and context.reference:

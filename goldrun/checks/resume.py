@@ -17,7 +17,7 @@ from goldrun.store.results import CaseFolder, read_plan
 
 
 def interrupted_run(store: Store, cases: Sequence[Case]) -> str:
-    """The latest that has exactly these cases."""
+    """Returns the id of the latest interrupted run that has exactly these cases."""
     wanted, others = [case.to_json() for case in cases], 0
     for run_id in sorted((path.parent.name for path in store.root.glob("artifacts/*/plan.json")), reverse=True):
         if is_run_id(run_id) and not (store.report(run_id).exists() or store.is_running(run_id)):
@@ -33,7 +33,7 @@ def interrupted_run(store: Store, cases: Sequence[Case]) -> str:
 
 
 def _still_holds(plan: CasePlan, result: CaseResult) -> bool:
-    """It reached a verdict on the same files, and from the build and goldens that the case would get today."""
+    """Tells whether the result is a verdict on the same files, build and goldens that the case would get today."""
     if result.status == "error" or result.plan_digest != plan.digest or not (result.build and result.goldens):
         return False
     context = CaseContext(plan.case, Store(plan.store))

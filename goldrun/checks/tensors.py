@@ -25,7 +25,7 @@ TensorStatus = Literal["passed", "failed", "not_dumped", "no_golden"]
 
 @dataclass(frozen=True)
 class TensorResult:
-    """One tensor on one sample."""
+    """The result of comparing one tensor on one sample."""
 
     tensor: str
     sample: int
@@ -66,7 +66,7 @@ class BatchedComparison:
 def judge_pair(
     actual: Operand, golden: Operand, name: str, gates: Gates, precision: Precision
 ) -> tuple[TensorMetrics | None, float | None, list[str]]:
-    """The metrics, the divergence if a limit asks for it, and what breaks the limits."""
+    """Returns the metrics, the divergence if a limit asks for it, and what breaks the limits."""
     if actual.shape != golden.shape:
         return None, None, [f"the shape is {list(actual.shape)}, but the golden's is {list(golden.shape)}"]
     metrics = measure(actual, golden)
@@ -81,9 +81,9 @@ def judge_pair(
 class Pairing:
     """Everything that one case compares."""
 
-    #: From the timed execution.
+    #: These come from the timed execution.
     outputs: TensorFolder
-    #: From the dumping execution.
+    #: These come from the dumping execution.
     dumps: TensorFolder
     goldens: TensorFolder
     output_names: tuple[str, ...]
@@ -96,7 +96,7 @@ class Pairing:
 
     @cached_property
     def names(self) -> list[str]:
-        """Every tensor, in the order of execution where that is known."""
+        """Lists every tensor, in the order of execution where that is known."""
         dumped = (*(self.batched.dumped_names() if self.batched else ()), *self.dumps.names)
         inner = [name for name in (*dumped, *self.goldens.names) if name not in self.output_names]
         return list(dict.fromkeys((*self.operators, *inner, *self.output_names)))
@@ -117,7 +117,7 @@ class Pairing:
                     yield replace(known, position=position) if known else self.result(name, sample, position)
 
     def _is_large(self, name: str, sample: int) -> bool:
-        """Enough for a thread to pay, and too small for the kernel to use several by itself."""
+        """Tells whether a tensor is worth a thread, yet too small for the kernel to use several by itself."""
         stored = self.dumps.tensors.get(TensorKey(name, sample))
         return stored is not None and 1 << 15 < prod(stored.shape) <= SPAN
 

@@ -56,7 +56,7 @@ def read_metric_code(task: TaskConfig) -> tuple[SourceFile, ...]:
 
 
 def _request(config: Config, code: Sequence[SourceFile]) -> tuple[MetricRequest, float]:
-    """Returns it with its time limit."""
+    """Returns the request for the metrics' process, and its time limit in seconds."""
     task, search_path = config.task, (str(config.task.folder), *map(str, sys.path))
     request = MetricRequest(tuple(task.metrics.values()), tuple(code), search_path, task.labels is not None)
     return request, task.timeout_s or config.profile.timeout_s
@@ -93,7 +93,7 @@ def check_metrics(config: Config, code: Sequence[SourceFile]) -> None:
 def metric_scores(
     config: Config, code: Sequence[SourceFile], pairing: Pairing, inputs: TensorFolder, labels: NDArray[Any] | None
 ) -> dict[str, Score]:
-    """Every output must exist in its golden's shape."""
+    """Computes the user's metrics. Every output must exist in its golden's shape."""
     if not config.task.metrics:
         return {}
     request, timeout_s = _request(config, code)

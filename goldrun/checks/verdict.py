@@ -24,7 +24,7 @@ from goldrun.tensors.names import matches
 
 
 def _largest(distances: Iterable[float]) -> float | None:
-    """NaN is the largest of all."""
+    """Returns the largest distance, where NaN counts as larger than any number."""
     return max(distances, key=lambda distance: math.inf if math.isnan(distance) else distance, default=None)
 
 
@@ -32,10 +32,10 @@ def _largest(distances: Iterable[float]) -> float | None:
 class _Tally:
     """What the verdict needs of the tensors' results, which are not kept."""
 
-    #: For each deciding tensor that failed: its first failure, and on how many samples it did.
+    #: Each deciding tensor that failed has its first failure, and the number of samples on which it failed.
     failures: dict[str, tuple[TensorResult, int]] = field(default_factory=dict)
     without_golden: dict[str, int] = field(default_factory=dict)
-    #: For each deciding tensor, the first sample on which the device did not dump it.
+    #: Each deciding tensor that went missing has the first sample on which the device did not dump it.
     lost: dict[str, int] = field(default_factory=dict)
     deciding: dict[str, None] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)
@@ -97,7 +97,7 @@ def _unchecked(tally: _Tally, pairing: Pairing) -> list[Outcome]:
 
 
 def _spoiling_input(result: TensorResult, inputs: TensorFolder) -> str | None:
-    """Runtimes differ in how they pass on NaN, so a mismatch that an input may have caused says nothing of them."""
+    """Names an input whose NaN or infinity may explain the mismatch, since runtimes pass those on differently."""
     if not (result.gated and result.metrics and result.metrics.non_finite_mismatch_count):
         return None
     for name in inputs.names:
@@ -109,7 +109,7 @@ def _spoiling_input(result: TensorResult, inputs: TensorFolder) -> str | None:
 
 
 def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
-    """How far the dumping execution's outputs are from the timed one's, and which differ past their limits."""
+    """Returns how far the dumped outputs are from the timed ones, and which differ past their limits."""
     distances, differing = [], []
     for key in pairing.dumps.tensors.keys() & pairing.outputs.tensors.keys() & pairing.goldens.tensors.keys():
         sides = operand(pairing.dumps, *key), operand(pairing.outputs, *key)

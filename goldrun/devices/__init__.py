@@ -1,1 +1,1 @@
-"""Devices, and the stage that puts a build on one."""
+"""The kinds of device (local, ssh, command and adc), and the site that deploys and runs a build on one."""

@@ -18,7 +18,7 @@ from goldrun.system.process import NOT_FOUND, run_process
 
 #: The daemon passes on neither arguments nor an environment, so it starts this script, which does.
 _LAUNCHER = "main"
-#: Where the toolkit's installer leaves adc, off the path.
+#: The toolkit's installer leaves adc here, off the path.
 _USUAL_ADC = Path("/usr/local/Ascend/ascend-toolkit/latest/toolkit/bin/adc")
 
 _jobs = itertools.count(1)
@@ -44,7 +44,7 @@ class AdcDevice(SshDevice):
 
     @property
     def daemon(self) -> str:
-        """As adc wants it, which is by number."""
+        """Returns the daemon's IPv4 address and port, since adc takes no host name."""
         name = self._settings.adc_host or self.route.get("hostname", self._settings.host)
         try:
             return f"{socket.gethostbyname(name)}:{self._settings.adc_port}"

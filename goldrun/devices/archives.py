@@ -15,9 +15,9 @@ from typing import IO
 from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.system.hashing import file_digest
 
-#: The list of hashes that a device adds to what it sends.
+#: A device adds this list of hashes to what it sends.
 SUMS = ".goldrun-sums"
-#: The status with which the installing script says that content did not match its hash.
+#: The installing script exits with this status if content does not match its hash.
 MISMATCH = 97
 
 #: Smaller files travel together, and a smaller bundle of them is not worth keeping.
@@ -25,7 +25,7 @@ _KEPT_FROM_BYTES = 1 << 14
 
 
 def _add(archive: tarfile.TarFile, name: str, content: Path | bytes, mode: int = 0o644) -> None:
-    """Without times or owners, so that equal content makes an equal archive."""
+    """Adds a file without times or owners, so that equal content makes an equal archive."""
     entry = tarfile.TarInfo(name)
     entry.mode, entry.size = mode, len(content) if isinstance(content, bytes) else content.stat().st_size
     with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
@@ -41,7 +41,7 @@ class Upload:
     """A folder as content named by hash, and a script that puts it together on the device."""
 
     blobs: dict[str, Path]
-    #: Runs where the archive was unpacked, with the store of content and the target as arguments.
+    #: It runs where the archive was unpacked, with the store of content and the target as arguments.
     script: str
 
     @classmethod
@@ -77,7 +77,7 @@ class Upload:
         return any(path.stat().st_size >= _KEPT_FROM_BYTES for path in self.blobs.values())
 
     def write(self, target: Path, present: Collection[str]) -> None:
-        """Leaves out the content that is `present` on the device."""
+        """Writes the archive, without the content that is already `present` on the device."""
         with tarfile.open(target, "w", format=tarfile.GNU_FORMAT) as archive:
             for digest, path in self.blobs.items():
                 if digest not in present:

@@ -38,7 +38,7 @@ class Board:
                 yield f"The {key} line `{line}` of {self._name} {result.complaint()}"
 
     def set_up(self, cwd: PurePosixPath) -> None:
-        """Again after a lost link, which may have been a reboot."""
+        """Runs the setup lines. They run again after a lost link, which may have been a reboot."""
         self._is_set_up = True
         for failure in self._failures("setup", self._config.setup, lambda line: self.shell(line, cwd)):
             raise DeviceError(failure)
@@ -56,7 +56,7 @@ class Board:
 
     @property
     def pauses_s(self) -> list[float]:
-        """There is a pause before each further try: with back-off and then, after `recover`, the same again."""
+        """Lists the pause before each further try. They double, and start over after `recover` if there is one."""
         pauses = [min(self._config.backoff_s * 2**n, _LONGEST_PAUSE_S) for n in range(self._config.retries)]
         return [*pauses, 0, *pauses] if self._config.recover else pauses
 

@@ -2,7 +2,7 @@
 
 import re
 
-#: It starts few programs, as it runs for every case.
+#: This script starts few programs, as it runs for every case.
 FACTS_SCRIPT = r"""
 {
 echo "uname=$(uname -snrm)"

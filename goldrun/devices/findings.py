@@ -24,7 +24,7 @@ class ExaminedDevice(Protocol):
 
 
 def attempt(subject: str, check: Callable[[], str], *, needed: bool = True) -> Finding:
-    """`check` says what it found, or raises."""
+    """Turns a check into a finding. The check returns what it found, or raises."""
     try:
         return Finding(subject, "passed", check())
     except (GoldrunError, OSError) as error:

@@ -25,7 +25,7 @@ def _irregular(folder: str, names: list[str]) -> list[str]:
 
 
 def _unreadable(folder: str, names: list[str]) -> list[str]:
-    """Links are followed, so those that lead nowhere are left out."""
+    """Lists the links that lead nowhere, which a copy that follows links must leave out."""
     return [name for name in names if not Path(folder, name).exists()]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from goldrun.schemas.records import Conditions
 
-#: Takes the root of sysfs. Prints a `path:value` line for each file that exists.
+#: This script takes the root of sysfs, and prints a `path:value` line for each file that exists.
 SENSORS_SCRIPT = """
 cd "$1" 2>/dev/null && grep -H . class/thermal/thermal_zone*/temp class/thermal/cooling_device*/type \
 class/thermal/cooling_device*/cur_state devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq \
@@ -14,7 +14,7 @@ nvidia-smi --format=csv,noheader --query-gpu=temperature.gpu,clocks_throttle_rea
 clocks_throttle_reasons.sw_thermal_slowdown 2>/dev/null | sed "s/^/nvidia:/"
 """
 
-#: Cooling devices that work by slowing the chip, unlike fans.
+#: These cooling devices work by slowing the chip, unlike fans.
 _SLOWING = re.compile("processor|cpufreq|devfreq|powerclamp|balanced|throttl", re.IGNORECASE)
 
 
@@ -22,9 +22,9 @@ _SLOWING = re.compile("processor|cpufreq|devfreq|powerclamp|balanced|throttl", r
 class Reading:
     temperature_c: float | None
     clock_mhz: float | None
-    #: Each core's highest allowed clock.
+    #: This holds each core's highest allowed clock.
     caps: dict[str, int]
-    #: How often the processor has throttled since boot.
+    #: This counts how often the processor has throttled since boot.
     events: int | None
     #: Something is slowing the chip now.
     slowed: bool | None
@@ -59,7 +59,7 @@ class Reading:
 
 
 def conditions_between(before: Reading, after: Reading) -> Conditions:
-    """A lower clock alone is no sign of throttling: an idle processor slows down too."""
+    """Tells whether the device throttled. A lower clock alone is no sign, since an idle processor slows down too."""
     signs = [before.slowed, after.slowed]
     signs += [after.caps[core] < cap for core, cap in before.caps.items() if core in after.caps]
     if before.events is not None and after.events is not None:

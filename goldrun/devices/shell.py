@@ -23,7 +23,7 @@ _TOOLS = ("tar", "sha256sum", "setsid", "find")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _CONTENT = "goldrun-content"
 _SHORT_S = 120
-#: How long after its time limit an execution ends itself, should the link be dead.
+#: An execution ends itself this long after its time limit, in case the link is dead.
 _GRACE_S = 10
 
 
@@ -50,11 +50,11 @@ class ShellDevice(ABC):
 
     @abstractmethod
     def argv(self, line: str) -> list[str]:
-        """The host's command that runs one line in the device's shell."""
+        """Returns the host's command that runs one line in the device's shell."""
 
     @abstractmethod
     def link_error(self, result: CommandResult, *, started: bool) -> DeviceError:
-        """For a command whose script did not reach its end, or was not even `started`."""
+        """Returns the error for a command whose script did not reach its end, or was not even `started`."""
 
     @abstractmethod
     def send(self, archive: Path, folder: PurePosixPath) -> None:
@@ -71,7 +71,7 @@ class ShellDevice(ABC):
         stdin: IO[bytes] | int = subprocess.DEVNULL,
         stdout: IO[bytes] | None = None,
     ) -> CommandResult:
-        """The script's own result, unless it ran out of time."""
+        """Runs a script on the device. The result is the script's own, unless it ran out of time."""
         framed = f'{"" if stdout else "exec 2>&1; "}echo {self.mark}; ({script}); echo "{self.mark}:$?" >&2'
         # A daemon that the script started may keep the link open. A download must be left to arrive whole.
         last_line = None if stdout else re.compile(rf"{self.mark}:\d+\r?\n".encode())
@@ -168,7 +168,7 @@ class ShellDevice(ABC):
     def supervising(
         self, argv: Sequence[str], cwd: PurePosixPath, env: Mapping[str, str], timeout_s: float, *, on_link: bool
     ) -> str:
-        """A script that runs the command in its own process group, and ends it in time or when its link closes."""
+        """Returns a script that runs the command in a process group, and ends it in time or when its link closes."""
         triggers = [f"sleep {math.ceil(timeout_s + _GRACE_S)}", *["cat <&3"] * on_link]
         exports = "".join(f"export {name}={quote(value)}; " for name, value in env.items())
         return (
@@ -190,7 +190,7 @@ class ShellDevice(ABC):
         return self.ended(self.call(script, timeout_s, subprocess.PIPE if self.holds_input else subprocess.DEVNULL))
 
     def ended(self, result: CommandResult) -> CommandResult:
-        """For a `supervising` script."""
+        """Finishes a `supervising` script: stops it if it timed out, and makes a signal's status negative."""
         if result.timed_out:
             with suppress(DeviceError):
                 self.call(self._stop, _SHORT_S)

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 class DeviceSite:
-    """It has the device to itself from its first use. Leaving it as a context manager removes everything."""
+    """Holds the device from its first use. Leaving it as a context manager removes all that it put there."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class DeviceSite:
         self.threads = config.threads
         self.launcher = config.launcher or []
         self.has_profiler = isinstance(device, ProfilingDevice)
-        #: Around the latest timed execution.
+        #: These were read around the latest timed execution.
         self.conditions = Conditions()
         self._config = config
         self._name = name
@@ -105,7 +105,7 @@ class DeviceSite:
             raise
 
     def deploy(self, build: Path, inputs: Path) -> None:
-        """A folder that the site already holds is not sent again."""
+        """Sends the build and its inputs, except for a folder that the site already holds."""
         self._wanted |= {"build": build, "inputs": inputs}
         self.attempt(lambda root: None)
 

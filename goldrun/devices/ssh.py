@@ -20,7 +20,7 @@ _OPTIONS = (
     "ServerAliveCountMax=3",
 )  # fmt: skip
 
-#: What ssh says when trying again would not help, and what would.
+#: Trying again would not help after these messages of ssh's. Each has the advice that would.
 _STABLE = {
     "IDENTIFICATION HAS CHANGED": "Its host key has changed. If you expected that, remove the old one: ssh-keygen -R.",
     "Host key verification failed": "Its host key is not known. Connect once with ssh, and check the key it shows.",
@@ -54,13 +54,13 @@ class SshDevice(ShellDevice):
 
     @cached_property
     def route(self) -> dict[str, str]:
-        """Where ssh would connect."""
+        """Returns the host name, port and jump host that ssh would really use."""
         settings = run_process([*self._ssh, "-G", "--", self._host], timeout_s=60).output
         return dict(sorted(re.findall(r"^(hostname|port|proxyjump) (.*\S)", settings, re.M)))
 
     @property
     def identity(self) -> str:
-        """Two aliases of one board are one device."""
+        """Names the device by its route, so that two aliases of one board are one device."""
         return " ".join(f"{key} {value}" for key, value in self.route.items()) or self._host
 
     def argv(self, line: str) -> list[str]:
@@ -68,7 +68,7 @@ class SshDevice(ShellDevice):
         return [*self._ssh, "-oControlMaster=no", "-S", str(self._socket or "none"), "--", self._host, line]
 
     def _share_a_connection(self) -> None:
-        """It makes each further command about twenty times quicker to start."""
+        """Opens a master connection, which makes each further command about twenty times quicker to start."""
         # A socket's path is limited to about 100 bytes, so it cannot lie in the store.
         self._socket = Path(
             self.resources.enter_context(tempfile.TemporaryDirectory(prefix="goldrun-", dir="/tmp")), "ssh"

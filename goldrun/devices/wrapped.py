@@ -21,7 +21,7 @@ class WrappedSite:
         self.build_folder, self.inputs_folder = site.build_folder, site.inputs_folder
         self.python, self.threads, self.has_profiler = site.python, site.threads, site.has_profiler
         self.launcher = site.launcher if launcher is None else launcher
-        #: Of the executions so far.
+        #: These are the local folders of the executions so far.
         self.folders: list[Path] = []
         self._site, self._prefix, self._files, self._name, self._profiled = site, prefix, files, name, profiled
 

@@ -16,7 +16,7 @@ from goldrun.schemas.graphs import Piece, ReplayError
 #: No allowance is smaller: one rounding of the result or, for fp32, the differences among convolution algorithms.
 FLOORS: dict[Precision, float] = {"fp32": 2e-5, "fp16": FP16.unit, "bf16": BF16.unit, "int8": FP16.unit}
 
-#: Times the emulated error. Hardware rounds at other places than the emulation does.
+#: The allowance is this many times the emulated error, since hardware rounds at other places.
 _MARGIN = 2.0
 #: Hardware does these in several steps, each rounded, or by an approximation.
 _COMPOSITE = {
@@ -39,7 +39,7 @@ def _elements_that_count(error: Values) -> float:
 class Allowances:
     replay: Replay
     precision: Precision
-    #: Of a build whose int8 weights are known to have a scale for each channel.
+    #: It is set only for a build whose int8 weights are known to have a scale for each channel.
     weight_bits: int | None
 
     @property
@@ -67,7 +67,7 @@ class Allowances:
         return _MARGIN * (8 if is_recurrent else 2 if is_composite or is_deep else 1)
 
     def _of_long_sums(self, piece: Piece, expected: Values) -> float:
-        """A sum in float32 drifts with the root of its length."""
+        """Returns the error that a long float32 sum may have, which grows with the root of its length."""
         network = self.replay.network
         if not any(network.nodes[index].op_type.startswith(("Reduce", "Global", "CumSum")) for index in piece.nodes):
             return 0
@@ -84,7 +84,7 @@ class Allowances:
         wide: Collection[str] = (),
         doubts_dumps: bool = False,
     ) -> float:
-        """`exact` is the piece's replay, of which `part` takes what counts. It costs one more replay, or a few."""
+        """Returns the allowance for the `part` of the piece's `exact` replay that counts. It costs a few replays."""
         errors, counted = [0.0], part(exact)
         for seed in range(_DRAWS):
             with suppress(ReplayError, ValueError):  # Rounding can change a shape.

@@ -12,7 +12,7 @@ from goldrun.schemas.graphs import Piece
 
 LARGEST_HALF = 65504.0
 
-#: They are approximated to within an absolute error, which near zero is a large relative one.
+#: These operators are approximated to within an absolute error, which near zero is a large relative one.
 _APPROXIMATED = {"Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Sin", "Cos", "Log", "LogSoftmax", "Elu", "Selu", "Mish"}
 
 
@@ -23,7 +23,7 @@ def _keeping_bits(values: Values, bits: int, *, nearest: bool) -> Values:
 
 
 def _to_half(values: Values) -> Values:
-    """Overflow is a fault, so what would overflow keeps its size."""
+    """Rounds to float16. Overflow is a fault, so what would overflow keeps its size."""
     rounded = values.astype(np.float16).astype(np.float32)
     return np.where(np.isinf(rounded), values, rounded)
 
@@ -37,7 +37,7 @@ def _to_bfloat(values: Values) -> Values:
 class Format:
     name: str
     round: Callable[[Values], Values]
-    #: The largest relative error of one rounding.
+    #: This is the largest relative error of one rounding.
     unit: float
     dtype: str | None = None
 
@@ -50,7 +50,7 @@ CUT_BF16 = Format("bf16", lambda values: _keeping_bits(values, 7, nearest=False)
 
 
 class Jitter(Arithmetic):
-    """float32 as another order of summing would give it: every value moves by up to 16 of its last places."""
+    """Emulates float32 summed in another order: every value moves by up to 16 units in the last place."""
 
     _SIZE = 2.0**-20
 
@@ -72,7 +72,7 @@ class Jitter(Arithmetic):
 
 
 class Rounding(Arithmetic):
-    """A narrow float. With a seed, it rounds at a random scale, which gives other errors of the same size."""
+    """Rounds to a narrow float. With a seed, it rounds at a random scale, which gives other errors of the same size."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class Rounding(Arithmetic):
 
 
 class Quantising(Rounding):
-    """int8 products, with the rest in float16 as on most accelerators."""
+    """Emulates int8 products, with the rest in float16 as on most accelerators."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from goldrun.diagnosis.replay import Values
 
 
 def error_by_channel(actual: Values, expected: Values) -> tuple[int, list[float]] | None:
-    """The channels' axis, and each one's RMS error over the RMS of the whole expected tensor.
+    """Returns the channels' axis, and each one's RMS error over the RMS of the whole expected tensor.
 
     Channels are axis 1 or, in a transformer, the last. It is whichever concentrates the error more.
     """

@@ -11,7 +11,7 @@ _AMPLIFIED = (
 
 
 def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list[str]], bool]) -> list[str] | None:
-    """As many tensors as can be dumped with the fault still there. None if it is gone even with none."""
+    """Finds as many tensors as can be dumped with the fault still there, or None if it is gone even with none."""
     if not still_fails([]):
         return None
     watched: list[str] = []

@@ -41,7 +41,7 @@ class Inquiry:
     #: The precision search tries operators in this order.
     ranked: list[str] = field(default_factory=list)
     reproducers: int = 0
-    #: Only the latest sample's are kept, for its next batch.
+    #: Only the latest sample's findings are kept, for its next batch.
     findings: dict[int, dict[str, Finding]] = field(default_factory=dict)
     unjudged: dict[str, str] = field(default_factory=dict)
 
@@ -91,7 +91,7 @@ class Examiner:
 
     @functools.cached_property
     def _shipped(self) -> Network | None:
-        """The app's own model, whose pieces may differ from the reference's."""
+        """Returns the graph of the app's own model, whose pieces may differ from the reference's."""
         model, reference = self._context.model, self._context.reference
         if model is None or reference is None:
             return None
@@ -106,7 +106,7 @@ class Examiner:
         goldens: TensorFolder | None = None,
         only: Collection[str] | None = None,
     ) -> None:
-        """Of a tensor in several folders, the later one's counts. `only` is the next of the sample's batches."""
+        """Diagnoses one sample, or `only` the tensors of its next batch. A later folder's dump wins."""
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
         shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
         right = _of_sample(goldens or self._goldens, sample)

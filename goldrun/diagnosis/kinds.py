@@ -26,7 +26,7 @@ class Suspect:
     piece: Piece
     actual: Values
     expected: Values
-    #: Brings another replay of the piece to the form of `expected`.
+    #: It brings another replay of the piece to the form of `expected`.
     finish: Callable[[Values], Values]
     allowance: float
 
@@ -72,7 +72,7 @@ class _Tweak(Arithmetic):
 
 
 def _fit(actual: Values, expected: Values, model: Callable[[float], Values], step: float) -> tuple[float, float]:
-    """The amount at which `model` comes closest, by the secant method, and the error that is left."""
+    """Returns the amount at which `model` comes closest, by the secant method, and the error that is left."""
     best, (before, at_before), amount = (0.0, size_of(actual - expected)), (0.0, expected), step
     for _ in range(6):
         values = model(amount)
@@ -118,7 +118,7 @@ def _scales_and_offsets(replay: Replay, suspect: Suspect, *, thorough: bool) -> 
 
 
 def _lower_precision(replay: Replay, suspect: Suspect, precision: Precision) -> Explanation | None:
-    """The error must follow that of rounding the operands, not merely be of its size."""
+    """Finds a narrower format whose rounding error correlates with the piece's, and is not merely of its size."""
     error = (suspect.actual - suspect.expected).reshape(-1).astype(np.float64)
     size, found = size_of(error), list[tuple[float, int, str]]()
     for form in _LOWER.get(precision, ()):
@@ -145,7 +145,7 @@ def _is_half(replay: Replay, suspect: Suspect, precision: Precision) -> bool:
 
 
 def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:
-    """A `thorough` search also looks inside the piece, at the cost of a few dozen replays of it."""
+    """Names the kind of fault. A `thorough` search also looks inside the piece, which costs dozens of replays."""
     actual, expected = suspect.actual, suspect.expected
     if actual.shape != expected.shape:
         shapes = f"the shape is {list(actual.shape)}, not {list(expected.shape)}"

@@ -14,9 +14,9 @@ from goldrun.diagnosis.replay import Values
 class Explanation:
     kind: str
     evidence: str
-    #: The size of the error that it leaves unexplained.
+    #: This is the size of the error that the explanation leaves over.
     residual: float = 0
-    #: The node that it points at, if it can tell.
+    #: This is the index of the node at fault, if the explanation can tell.
     node: int | None = None
 
 
@@ -44,7 +44,7 @@ def _energy_along(squares: Values, axis: int) -> Values:
 
 
 def unwritten_tail(actual: Values, squares: Values) -> Iterator[Explanation]:
-    """One value from some element on, or from some index of an axis on."""
+    """Looks for one value repeated from some element on, or from some index of an axis on."""
     last = actual.flat[-1]
     written = np.flatnonzero(actual.reshape(-1) != last)
     start = int(written[-1]) + 1 if written.size else 0
@@ -74,7 +74,7 @@ def bad_channel(squares: Values) -> Iterator[Explanation]:
 
 
 def stale_tail(squares: Values, allowed: float) -> Iterator[Explanation]:
-    """Memory that was never written may hold anything."""
+    """Looks for an error in the last elements only, since memory that was never written may hold anything."""
     before = np.concatenate(([0], np.cumsum(squares.reshape(-1))))
     start = int(np.searchsorted(before, allowed**2, side="right")) - 1
     if squares.size // 2 <= start < squares.size - 1:
@@ -84,7 +84,7 @@ def stale_tail(squares: Values, allowed: float) -> Iterator[Explanation]:
 
 
 def transposition(actual: Values, expected: Values) -> Iterator[Explanation]:
-    """The right values with their axes in another order, under the right shape or under their own."""
+    """Looks for the right values with their axes in another order, under the right shape or under their own."""
     axes = [axis for axis, length in enumerate(expected.shape) if length > 1]
     if actual.size != expected.size or len(axes) > 5:
         return

@@ -20,19 +20,19 @@ Values = NDArray[Any]
 
 @dataclass(frozen=True)
 class Observation:
-    """One sample on the device."""
+    """The tensors of one sample: its inputs, the device's dumps and the goldens."""
 
     inputs: Mapping[str, Operand]
     dumps: Mapping[str, Operand]
     goldens: Mapping[str, Operand]
-    #: The lowest and highest value of a model's input or output over all samples, or None for another tensor.
+    #: It gives the range of a model's input or output over all samples, and None for any other tensor.
     ranges: Callable[[str], tuple[float, float] | None]
 
 
 class Arithmetic:
-    """Exact, as it stands. A subclass alters the floating-point values that a node takes or gives."""
+    """Leaves every value as it is. A subclass alters the floating-point values that a node takes or gives."""
 
-    #: The type to which the bodies of If and Loop are rounded.
+    #: The bodies of If and Loop are rounded to this type.
     inner_type: str | None = None
 
     def operand(self, index: int, name: str, values: Values) -> Values:
@@ -46,7 +46,7 @@ EXACT = Arithmetic()
 
 
 def distance(actual: Values, expected: Values) -> float:
-    """Relative and Euclidean. Where the shapes or the non-finite values differ, it is infinite."""
+    """Returns the relative Euclidean distance, which is infinite if the shapes or the non-finite values differ."""
     if actual.shape != expected.shape:
         return math.inf
     found = measure(Operand(actual), Operand(expected), threads=1).relative_euclidean_distance
@@ -62,7 +62,7 @@ class Replay:
     def __init__(self, network: Network, seen: Observation, budget_bytes: int) -> None:
         self.network = network
         self.seen = seen
-        #: The tensors at which the graph is cut.
+        #: The graph is cut into pieces at these tensors.
         self.cut = {name for name in seen.dumps if name in network.producers}
         self._budget_bytes = budget_bytes
         self._kept: OrderedDict[str, Values] = OrderedDict()
@@ -79,7 +79,7 @@ class Replay:
         return values.astype(golden.dtype, copy=False) if golden and lossless else values
 
     def value(self, name: str) -> Values:
-        """A weight, an input or the device's tensor. The latest are kept, within the budget."""
+        """Returns a weight, an input or the device's tensor. The latest are kept, within the budget."""
         if name not in self._kept:
             self._kept[name] = self._read(name)
             self._kept_bytes += self._kept[name].nbytes
@@ -94,7 +94,7 @@ class Replay:
         return self.evaluate(self.network.piece(name, ())) if name in self.network.producers else self.value(name)
 
     def evaluate(self, piece: Piece, arithmetic: Arithmetic = EXACT) -> Values:
-        """Holds only what a later node of the piece still needs."""
+        """Runs the piece and returns its tensor. It keeps only the values that a later node still needs."""
         network, live = self.network, dict[str, Any]()
         last_use = {name: index for index in piece.nodes for name in network.nodes[index].reads}
 

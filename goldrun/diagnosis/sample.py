@@ -15,9 +15,9 @@ from goldrun.schemas.graphs import Piece, ReplayError
 from goldrun.schemas.records import Operator
 from goldrun.tensors.metrics import measure
 
-#: So many dumps in a row can be copies of a value that was passed on wider.
+#: At most this many dumps in a row can be copies of a value that was passed on wider.
 _LONGEST_CHAIN = 6
-#: Past so many culprits, the kind is looked for only in the result itself.
+#: After this many culprits, the kind is looked for only in the result itself.
 _MOST_THOROUGH = 8
 
 
@@ -31,7 +31,7 @@ class Finding:
     culprit: bool = False
     diagnosis: str | None = None
     evidence: str | None = None
-    #: The likeliest of the piece's operators.
+    #: This is the piece's operator that is likeliest to be at fault.
     operator: Operator | None = None
 
 
@@ -45,7 +45,7 @@ class SampleDiagnosis:
         self._new: list[str] = []
 
     def _limits(self, name: str) -> tuple[float, float] | None:
-        """The range of an int8 tensor, if its golden fits. Then only an earlier error can push values past it."""
+        """Returns an int8 tensor's range if its golden fits, as then only an earlier error can push values past it."""
         dump, golden = self._replay.seen.dumps[name], self._replay.golden(name)
         if dump.quantisation and len(dump.quantisation.scale) == 1:
             (step,), codes = dump.quantisation.scale, np.iinfo(dump.dtype)
@@ -60,7 +60,7 @@ class SampleDiagnosis:
         return (low, high) if low - step <= golden.min(initial=0) and golden.max(initial=0) <= high + step else None
 
     def _excused(self, piece: Piece, actual: Values, exact: Values) -> Values | None:
-        """The elements that say nothing about the piece."""
+        """Returns a mask of the elements that say nothing about the piece, such as NaN on both sides."""
         if exact.dtype.kind != "f" or (np.isfinite(actual).all() and np.abs(exact).max(initial=0) < LARGEST_HALF):
             return None
         excused: Values = (np.isnan(actual) & np.isnan(exact)) | (np.isinf(actual) & (actual == exact))
@@ -76,7 +76,7 @@ class SampleDiagnosis:
         return excused
 
     def _examine(self, piece: Piece, wide: Collection[str] = ()) -> tuple[float, Suspect]:
-        """The local error, and the piece with its allowance. That is worked out only for an error above the floor."""
+        """Returns the local error, and the piece with its allowance, which is estimated only above the floor."""
         actual, exact = self._replay.value(piece.tensor), self._replay.evaluate(piece)
         if not isinstance(exact, np.ndarray):
             raise ReplayError("it is not a tensor in the reference")
@@ -95,7 +95,7 @@ class SampleDiagnosis:
         return distance(actual, expected), Suspect(piece, actual, expected, finish, allowance)
 
     def _is_spoilt(self, name: str) -> bool:
-        """It has NaN or infinities that its golden lacks. Runtimes differ in how they pass those on."""
+        """Tells whether a tensor has NaN or infinities that its golden lacks. Runtimes pass those on differently."""
         values = self._replay.value(name)
         if values.dtype.kind != "f" or np.isfinite(values).all():
             return False
@@ -127,7 +127,7 @@ class SampleDiagnosis:
             return any(np.array_equal(form.round(values), values, equal_nan=True) for form in (BF16, FP16))
 
     def _contradicted(self, finding: Finding) -> set[str]:
-        """The dumps without which the piece is right: the device did not really use them."""
+        """Returns the dumps without which the piece is right: the device did not really use them."""
         piece, doubted = finding.piece, set[str]()
         if not any(map(self._may_be_a_copy, piece.inputs)):
             return doubted
@@ -181,7 +181,7 @@ class SampleDiagnosis:
         )
 
     def _first_nan(self) -> None:
-        """An operator can be right to make NaN of what rounding left it, as in 0 / 0. That is still where to look."""
+        """Blames the operator where NaN first arises, even if it is right for its rounded inputs, as in 0 / 0."""
         downstream = self._network.downstream({name for name, finding in self.findings.items() if finding.culprit})
         for name, finding in ((name, self.findings[name]) for name in self._new):
             if (
@@ -201,7 +201,7 @@ class SampleDiagnosis:
         return measure(seen.dumps[name], seen.goldens[name]).max_absolute_error != 0
 
     def run(self, only: Collection[str] | None = None) -> dict[str, Finding]:
-        """With `only`, the other dumps serve just as inputs."""
+        """Returns a finding for each dumped tensor. With `only`, the other dumps serve just as inputs."""
         network, findings, cut = self._network, self.findings, self._replay.cut
         self._new = sorted(cut if only is None else cut & set(only), key=lambda name: (network.producers[name], name))
         for name in self._new:

@@ -11,7 +11,7 @@ from goldrun.models.network import PRODUCTS
 
 
 def rank_operators(replay: Replay, findings: Mapping[str, Finding], *, is_int8: bool) -> list[str]:
-    """The likeliest to help first: those that meet values past float16's range, culprits, then by local error."""
+    """Ranks the operators to keep in float32: those that overflow float16, then culprits, then by local error."""
     network = replay.network
 
     def is_too_large(name: str) -> bool:

@@ -1,1 +1,1 @@
-"""What the user wrote, which supplies the goldens and the graph."""
+"""The kinds of model, and what holds for any of them: copies, graph pieces, operation counts and export recipes."""

@@ -18,7 +18,7 @@ def model_digest(model: Path, external_files: tuple[str, ...]) -> str:
 
 
 def copy_model(model: ModelFacts, target: Path) -> Path:
-    """The weight files keep their names, beside the target."""
+    """Copies a model to `target`. Its weight files keep their names, and lie beside it."""
     pairs = {model.path: target} | {model.path.parent / name: target.parent / name for name in model.external_files}
     for source, copy in pairs.items():
         copy.parent.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ _ONE_EACH = {
     "Reciprocal", "Relu", "Round", "Sign", "Sin", "Sinh", "Sqrt", "Sub", "Tan", "Tanh", "ThresholdedRelu", "Where",
     "Xor",
 }  # fmt: skip
-#: For each element of the result, as the textbook formula has them.
+#: These take so many operations for each element of the result, by the textbook formula.
 _FOR_EACH_RESULT = dict.fromkeys(_ONE_EACH, 1) | {
     "Clip": 2, "LeakyRelu": 2, "PRelu": 2, "BatchNormalization": 2, "Sigmoid": 3, "Softplus": 3, "Softsign": 3,
     "Elu": 3, "Celu": 4, "Selu": 4, "HardSigmoid": 4, "Swish": 4, "QuickGelu": 5, "HardSwish": 5, "Mish": 5, "Gelu": 5,
@@ -46,7 +46,7 @@ _FOR_EACH_INPUT = {
 }  # fmt: skip
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
-#: Each quantised or fused operator's plain type, and the slots of that type's inputs.
+#: Each quantised or fused operator has its plain type here, and the slots of that type's inputs.
 _VARIANTS: dict[str, tuple[str, tuple[int, ...]]] = {
     "QLinearConv": ("Conv", (0, 3, 8)),
     "ConvInteger": ("Conv", (0, 1)),
@@ -64,7 +64,7 @@ _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "FusedMatMul", "Einsum",
 @dataclass(frozen=True)
 class Operation:
     op_type: str
-    #: None for an input that is left out, or whose shape is unknown.
+    #: A shape is None for an input that is left out, or whose shape is unknown.
     inputs: Sequence[Shape | None]
     result: Shape | None
     attributes: Mapping[str, Any] = field(default_factory=dict)
@@ -95,7 +95,7 @@ def _einsum(op: Operation) -> int:
 
 
 def _attention(op: Operation, result: Shape) -> int:
-    """Both products in full, as if nothing were masked, and the softmax between them."""
+    """Counts both products in full, as if nothing were masked, and the softmax between them."""
     query, heads = op.shape(0), op.attributes.get("num_heads") or op.attributes.get("q_num_heads", 1)
     if op.op_type == "Attention" and len(op.shape(1)) == 2:  # ONNX Runtime's, which projects its input itself.
         (batch, length, width), packed = query, op.shape(1)[1]
@@ -153,7 +153,7 @@ def _others(op: Operation, result: Shape) -> int:
 
 
 def count_operations(op: Operation) -> int:
-    """Raises UnknownWork."""
+    """Counts one operator's operations, or raises UnknownWork with the reason."""
     kind, slots = _VARIANTS.get(op.op_type, (re.sub("^QLinear", "", op.op_type), range(len(op.inputs))))
     if kind in MOVES:
         return 0

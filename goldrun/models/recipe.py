@@ -29,10 +29,10 @@ class DumpPoint:
 
 @dataclass
 class Recipe:
-    #: By the original tensor's name. One that is absent was fused away.
+    #: These go by the original tensor's name. A tensor that is absent was fused away.
     points: dict[str, DumpPoint] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: The export's outputs in their order, taps included.
+    #: These are the export's outputs in their order, taps included.
     outputs: list[str] = field(default_factory=list)
 
     def points_for(self, tensors: Iterable[str]) -> dict[str, DumpPoint]:

@@ -26,27 +26,27 @@ class CountedNode:
     reads: tuple[str, ...]
     writes: tuple[str, ...]
     flops: int | None
-    #: Why that is unknown.
+    #: This says why `flops` is unknown.
     note: str | None
-    #: False for a node whose name goldrun made up.
+    #: It is False for a node whose name goldrun made up.
     is_named: bool
 
 
 @dataclass(frozen=True)
 class Workload:
-    #: In the order of execution. Those that only prepare constants or shapes take no operations.
+    #: They are in the order of execution. Those that only prepare constants or shapes take no operations.
     nodes: tuple[CountedNode, ...]
     sizes: dict[str, Size]
     outputs: tuple[str, ...]
 
     @property
     def flops(self) -> int:
-        """Of the nodes whose operations are known."""
+        """Adds up the operations of the nodes for which they are known."""
         return sum(node.flops or 0 for node in self.nodes)
 
 
 def measure_workload(graph: Graph, feed: Mapping[str, Any]) -> Workload:
-    """It costs one inference on the host. Raises UnknownWork if that fails."""
+    """Counts each node's operations at the cost of one inference on the host. Raises UnknownWork if that fails."""
     network, needed = Network(graph), set(graph.outputs)
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs):
@@ -74,7 +74,7 @@ _STORED = TypeAdapter(Workload)
 
 
 def cached_workload(model: Model, inputs: InputSet, cache: Cache) -> Workload:
-    """It is measured on the first sample, which is the one that is timed."""
+    """Returns the workload of the first sample, which is the one that is timed."""
 
     def make(folder: Path) -> None:
         tensors = TensorFolder.read(inputs.folder)

@@ -1,1 +1,1 @@
-"""The executions (timing, time per operator, event counts and dumps), and profiles from any source."""
+"""Explains where the time went: latency, operators' work, peaks and counters, and the files of a profile."""

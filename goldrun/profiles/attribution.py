@@ -10,7 +10,7 @@ from goldrun.models.operations import LOOKUPS, MOVES, VIEWS, is_product
 from goldrun.models.workload import CountedNode, Workload
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 
-#: What runtimes append to the kernel before it.
+#: Runtimes fuse these operators into the kernel before them.
 _EPILOGUES = {"BatchNormalization", "Add", "Sum", "Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh"}
 _MULTIPLIES = re.compile("Conv(?!ert)|Deconv|MatMul|Gemm|FullyConnected|Einsum|RNN|GRU|LSTM")
 _HOLDS_SEVERAL = re.compile("Attention|MHA|Subgraph|MLP|QKV")
@@ -21,7 +21,7 @@ UNDECLARED = "Its work is unknown. Call goldrun_work in the region, or name it a
 
 
 def _stem(text: str, known: Container[str]) -> str | None:
-    """The longest known name that the text is, or begins with as a whole word."""
+    """Returns the longest known name that the text is, or begins with as a whole word."""
     ends = [len(text), *reversed([match.start() for match in re.finditer(r"[\W_]", text)])]
     return next((text[:end] for end in ends if text[:end] in known and not _SERIAL.fullmatch(text, end)), None)
 
@@ -39,7 +39,7 @@ class _Owners:
             for name in node.reads:
                 self.readers[name].append(index)
         outputs = (name for kernel in kernels if kernel.origin for name in kernel.origin.outputs)
-        #: The model's tensors that the runtime still stores, and that no kernel can therefore have inside it.
+        #: The runtime still stores these tensors of the model, so no kernel can have fused them away.
         self.stored = {_stem(name, self.known) for name in outputs} | set(workload.outputs)
         self.of: dict[int, int] = {}
         self.held: dict[int, list[int]] = defaultdict(list)
@@ -52,7 +52,7 @@ class _Owners:
             self.held[kernel].append(node)
 
     def _claims(self, kernel: OperatorTime) -> Iterator[tuple[int, int]]:
-        """The nodes that its names point at, each after a rank. The lowest is the surest."""
+        """Yields a rank and a node for each node that the kernel's names point at. The lowest rank is the surest."""
         if kernel.origin is None:
             name = next((name for name in (kernel.name, kernel.name.partition("/")[2]) if name in self.known), None)
             yield from [(0, self.named[name] if name in self.named else self.producers[name])] if name else ()
@@ -111,7 +111,7 @@ def _only_moves(kernel: OperatorTime) -> bool:
 
 
 def _bytes_crossing(indices: list[int], owners: _Owners, workload: Workload, real_bytes: int) -> float | None:
-    """What a kernel reads from outside and leaves for others, each tensor once."""
+    """Counts the bytes that a kernel reads from outside and leaves for others, each tensor once."""
     nodes, crossing = [workload.nodes[index] for index in indices], dict[str, str]()
     if all(node.op_type in VIEWS for node in nodes):
         return 0
@@ -129,7 +129,7 @@ def _bytes_crossing(indices: list[int], owners: _Owners, workload: Workload, rea
 
 
 def with_work(profile: OperatorProfile, workload: Workload) -> OperatorProfile:
-    """Each kernel with the operations and bytes of the nodes that it stands for, unless it brought its own."""
+    """Gives each kernel the operations and bytes of the nodes that it stands for, unless it brought its own."""
     owners = _Owners(profile.operators, workload)
     held = owners.assign()
 

@@ -18,14 +18,14 @@ def _encoded(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def _as_json(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    """Each text as it stands between the quotes of a JSON string."""
+    """Escapes each text so that it can stand between the quotes of a JSON string."""
     encoded = _encoded(column)
     escaped = pc.replace_substring_regex(encoded.dictionary, r'(["\\])', r"\\\1")
     return pa.DictionaryArray.from_arrays(encoded.indices, pc.replace_substring_regex(escaped, r"[\x00-\x1f]", " "))
 
 
 def write_trace(timeline: pa.Table, path: Path) -> None:
-    """Perfetto drops slices that overlap in part, so such a track is spread over several."""
+    """Writes the trace. Perfetto drops slices that overlap in part, so such a track is spread over several."""
     starts, lengths = reals(timeline["start"]), reals(timeline["length"])
     # In whole nanoseconds, so that what is disjoint here still is when it has been printed and parsed.
     starts = starts - (starts.min() if len(starts) else 0)

@@ -9,7 +9,7 @@ from goldrun.schemas.records import InputSet
 
 
 def workload_of(context: CaseContext, inputs: InputSet) -> Workload:
-    """It is that of the app's own model, or else of the reference. Raises UnknownWork."""
+    """Returns the workload of the app's own model, or else of the reference. Raises UnknownWork."""
     if not (model := context.model or context.reference):
         raise UnknownWork(UNDECLARED)
     return cached_workload(model, inputs, context.store.cache)

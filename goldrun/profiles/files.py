@@ -72,7 +72,7 @@ def _read(path: Path, warmup: int) -> Recording:
 
 
 def read_profile(path: Path, warmup: int = 0) -> Recording:
-    """From a file, or from the folder that a profiler left."""
+    """Reads a profile from a file, or from the folder that a profiler left."""
     try:
         if not (path.is_dir() or path.is_file()):
             raise InputError("There is no such file or folder.")
@@ -105,7 +105,7 @@ def with_ids(tree: pa.Table, run_id: str, case_id: str) -> pa.Table:
 
 
 def _with_peaks(recording: Recording, given: Peaks) -> Recording:
-    """Those that are `given` win over those that the file implies."""
+    """Sets the recording's peaks. Those that are `given` win over those that the file implies."""
     own, is_given = recording.peaks, bool(given.flops_per_s or given.bytes_per_s)
     if "raw_flops" in recording.relative:
         return replace(recording, peaks=replace(own, note=_UNUSED if is_given else None))
@@ -119,7 +119,7 @@ def _with_peaks(recording: Recording, given: Peaks) -> Recording:
 
 
 def import_profile(path: Path, out: Path, given: Peaks, warmup: int) -> tuple[pa.Table, list[Path]]:
-    """The tree, and the files that were written."""
+    """Imports a profile into `out`, and returns its tree and the files that were written."""
     recording = _with_peaks(read_profile(path, warmup), given)
     written = [out / name for name in (OPS_FILE, OP_PROFILE_FILE, *[TRACE_FILE] * (recording.timeline is not None))]
     if any(each.exists() and each.samefile(path) for each in written):

@@ -74,7 +74,7 @@ class _Profile(_Message):
 
 
 def _implied_peaks(root: _Node) -> Peaks:
-    """What the file's shares were worked out against. Today's bandwidth shares are capped at 1, and then useless."""
+    """Works out the peaks behind the file's shares. A bandwidth share that was capped at 1 tells nothing."""
     top, nodes = root.metrics, [root.metrics, *(category.metrics for category in root.children)]
     share = top.uncapped_flops or top.flops
     peak = top.raw_flops * PS_PER_S / (share * top.raw_time) if min(share, top.raw_flops, top.raw_time) > 0 else None
@@ -141,7 +141,7 @@ def read_op_profile(document: Mapping[str, Any]) -> Recording:
 
 
 def _node(row: Mapping[str, Any], children: list[Any], count: int, unit_ps: float) -> dict[str, Any]:
-    """Protobuf has no null, so what is unknown becomes 0."""
+    """Makes a node of the op_profile. Protobuf has no null, so what is unknown becomes 0."""
     time_ps, flops = row["raw_time"] or (row["time"] or 0) * unit_ps, row["flops"] or 0
     occurrences = min(round(row["count"] or 0), 2**32 - 1) * (row["level"] != "total")
     metrics = {
@@ -164,7 +164,7 @@ def _node(row: Mapping[str, Any], children: list[Any], count: int, unit_ps: floa
 
 
 def _groups(tree: pa.Table) -> Iterator[tuple[dict[str, Any], pa.Table]]:
-    """Each child of the total, with its own children."""
+    """Yields each child of the total, with its own children."""
     heads = pc.indices_nonzero(pc.equal(tree["level"], "category")).to_pylist()
     links = tree.filter(pc.equal(tree["level"], _COMMUNICATION))
     for head, end in zip(heads, [*heads[1:], len(tree) - len(links) - 1], strict=False):

@@ -19,7 +19,7 @@ _BEATEN = "The model ran faster than the device's peak. Correct its `peaks`, or 
 
 
 def doubts(profile: OperatorProfile, latency_ms: float) -> list[str]:
-    """Reasons not to believe it."""
+    """Lists the reasons not to believe a profile."""
     flops, peak = sum(each.flops or 0 for each in profile.operators), profile.peaks.flops_per_s
     is_beaten = peak is not None and flops > peak * profile.total_ps / PS_PER_S > 0
     found = {_SLOWED: profile.total_ps / 1e9 > 2 * latency_ms, _BEATEN: is_beaten}

@@ -19,7 +19,7 @@ from goldrun.system.progress import log
 
 
 def arithmetic_of(build: Build) -> Precision:
-    """What the hardware really computes in."""
+    """Returns the precision that the hardware really computes in."""
     return "fp32" if build.emulated else build.effective_precision
 
 

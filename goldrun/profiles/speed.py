@@ -14,7 +14,7 @@ def summarise(timing: Timing) -> Speed:
 
 
 def on_device(timing: Timing, conditions: Conditions, *, emulated: bool) -> Timing:
-    """With what the device adds to the app's own account."""
+    """Adds the device's conditions, and notes on them, to the app's own timing."""
     notes = ["The device is an emulator, so its timings predict nothing."] if emulated else []
     if conditions.throttled:
         heat = f" at {conditions.temperature_after_c:g} °C" if conditions.temperature_after_c is not None else ""

@@ -35,7 +35,7 @@ def _parents(leaves: pa.Table, groups: NDArray[Any], count: int) -> dict[str, An
 
 
 def _rows(columns: Mapping[str, Any], **same: Any) -> pa.Table:
-    """A part of the table. Columns that are not given are null."""
+    """Makes a part of the table. Columns that are not given are null."""
     count = len(next(iter(columns.values())))
     given = {
         **columns,
@@ -66,7 +66,7 @@ def _with_ratios(tree: pa.Table, peaks: Peaks, relative: Sequence[str]) -> pa.Ta
 
 
 def build_tree(recording: Recording) -> pa.Table:
-    """The total; each category by falling time, with its operators; communication; and idle time.
+    """Builds the rows in order: the total, each category by falling time with its operators, communication, idle.
 
     Every parent is the sum of its children. Where streams overlap, the total is therefore more than the wall time.
     """

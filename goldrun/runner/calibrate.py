@@ -29,7 +29,7 @@ def fastest_s(action: Callable[[], object]) -> float:
 
 
 def runtime_rate(settings: dict[str, Any], model: dict[str, Any]) -> float:
-    """The batch grows until it keeps the device busy."""
+    """Returns the runtime's best operations a second. The batch grows until it keeps the device busy."""
     best = 0.0
     for batch in (1, 4, 16, 64, 256):
         shape = [batch * model["shape"][0], *model["shape"][1:]]
@@ -49,7 +49,7 @@ def numpy_rate() -> float:
 
 
 def bandwidth(threads: int) -> float:
-    """Copying and reading arrays that are larger than the caches, on every thread."""
+    """Returns the best bytes a second in copying or reading arrays larger than the caches, on every thread."""
     size = min(128 << 20, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16)
     sources = np.ones((threads, size // 4 // threads), np.float32)
     targets = np.empty_like(sources)

@@ -17,7 +17,7 @@ _ARCHIVE, REQUEST_FILE = "runner.zip", "request.json"
 
 @functools.cache
 def _archive(modules: tuple[str, ...]) -> bytes:
-    """The packages around the modules are left empty. Its bytes never vary, so a device can keep it."""
+    """Zips the runner and the modules, in empty packages. The bytes never vary, so a device can keep them."""
     own = (path.relative_to(_ROOT) for path in sorted(Path(__file__).parent.glob("*.py")) if path.stem != "host")
     files = [*own, *(Path(f"{module.replace('.', '/')}.py") for module in modules)]
     contents = {folder / "__init__.py": b"" for file in files for folder in file.parents[:-1]}
@@ -45,6 +45,6 @@ def read_result(folder: Path) -> dict[str, Any]:
 
 
 def tensors_in(folder: Path, result: Mapping[str, Any]) -> RawDumps:
-    """They go by the names of the model that ran."""
+    """Lists the tensors that the runner saved. They go by the names of the model that ran."""
     tensors = (RawTensor(name, sample, folder / file, dtype) for name, sample, file, dtype in result["tensors"])
     return RawDumps(tuple(tensors), result["skipped"])

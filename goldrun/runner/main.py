@@ -18,7 +18,7 @@ from . import Refusal
 from .gate import open_gate
 from .paired import time_in_turns
 
-#: How often a dump is split to find the tensors that stop the runtime.
+#: A dump is split at most this often a dump is split to find the tensors that stop the runtime.
 _MOST_SPLITS = 32
 
 
@@ -93,7 +93,7 @@ class Execution:
             self.dump(extra[len(extra) // 2 :], [])
 
     def loaded(self, changes: dict[str, Any]) -> tuple[Any, Any]:
-        """An engine of its own, with the first sample."""
+        """Returns a new engine that has loaded its model with these changes, and the first sample's feed."""
         engine = type(self.engine)(dict(self.request, **changes))
         engine.load([])
         return engine, engine.feed({name: self.numpy.load(path) for name, path in self.inputs.get(0, {}).items()})

@@ -24,7 +24,7 @@ def _turn_s(engine: Any, feed: Any, inferences: int) -> float:
 
 
 def _round(sides: list[Callable[[], tuple[Any, Any]]], first: int, warmup: int) -> dict[str, float]:
-    """Both are loaded anew, as where a model lies in memory can be worth a few percent."""
+    """Times one round. Both models are loaded anew, as where a model lies in memory can be worth a few percent."""
     loaded = {side: sides[side]() for side in (first, 1 - first)}
     usual_s = min(_turn_s(*loaded[side], warmup + 1) for side in loaded)
     inferences, started = math.ceil(_TURN_S / usual_s), time.monotonic()

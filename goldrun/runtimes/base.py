@@ -10,7 +10,7 @@ from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps
 
 
 class ExecutingByKind(ABC):
-    """Its methods make the promises of those of the same names in App."""
+    """Sends each request to `time`, `profile_operators` or `dump`, which make the same promises as in App."""
 
     @abstractmethod
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]: ...

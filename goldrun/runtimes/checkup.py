@@ -10,7 +10,7 @@ from goldrun.schemas.interfaces import Site
 from goldrun.schemas.records import Build, InputSet
 
 CUDA = "CUDA"
-#: Each title has the name that the library is linked by.
+#: Each library's title maps to the name that it is linked by.
 CUDA_LIBRARIES = {"cuBLAS": "cublas", "cuDNN": "cudnn"}
 _MODEL = '<ir_version: 8, opset_import: ["" : 13]> twice (float[2, 1] x) => (float[2, 1] y) { y = Add(x, x) }'
 
@@ -30,7 +30,7 @@ class Checkup:
     title: str
     #: Cases with one title and identity are tried once.
     identity: str
-    #: Without one, the app itself is tried.
+    #: Without a tiny app, the user's own is tried.
     tiny: TinyApp | None = None
     #: A build that works is worth a line of its own.
     shows_build: bool = True

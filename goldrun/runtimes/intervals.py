@@ -13,14 +13,14 @@ def _latest_end_before(ends: Times) -> Times:
 
 
 def union_length(starts: Times, lengths: Times) -> float:
-    """The time that at least one span covers."""
+    """Returns the time that at least one span covers."""
     order = np.argsort(starts, kind="stable")
     starts, ends = starts[order], (starts + lengths)[order]
     return float((ends - np.maximum(starts, _latest_end_before(ends))).clip(0).sum())
 
 
 def lanes(starts: Times, lengths: Times) -> NDArray[np.int64]:
-    """A number from 0 for each span, such that those with the same number do not overlap."""
+    """Gives each span a lane from 0, so that the spans in one lane do not overlap."""
     order = np.argsort(starts, kind="stable")
     starts, ends = starts[order], (starts + lengths)[order]
     found = np.zeros(len(order), np.int64)

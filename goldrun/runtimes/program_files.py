@@ -18,7 +18,7 @@ from goldrun.tensors.npy import save_npy, write_elements
 
 
 def named_inputs(inputs: InputSet, cache: Cache, form: str = "both") -> Path:
-    """`<sample>/<name>.npy` and `.bin`, with slashes in a name as underscores."""
+    """Returns a folder of `<sample>/<name>.npy` and `.bin`, with slashes in a name as underscores."""
 
     def make(folder: Path) -> None:
         stored, stems = TensorFolder.read(inputs.folder), dict[str, str]()
@@ -38,7 +38,7 @@ def named_inputs(inputs: InputSet, cache: Cache, form: str = "both") -> Path:
 
 
 def sizes_of(config: Config, inputs: InputSet) -> dict[str, int]:
-    """`dims`, and the named sizes that input files settle for all samples."""
+    """Returns `dims`, and the named sizes that input files settle for all samples."""
     seen: dict[str, set[int]] = {}
     for (name, *_), tensor in TensorFolder.read(inputs.folder).tensors.items():
         declared = config.inputs[name].shape if name in config.inputs else None
@@ -49,7 +49,7 @@ def sizes_of(config: Config, inputs: InputSet) -> dict[str, int]:
 
 
 def size_variables(sizes: Mapping[str, int]) -> dict[str, str]:
-    """As macros for a build, and in the environment of every program."""
+    """Names the sizes as a build's macros, which are also every program's environment variables."""
     return {f"GOLDRUN_DIM_{re.sub('[^A-Za-z0-9]', '_', dim)}": str(size) for dim, size in sizes.items()}
 
 
@@ -68,7 +68,7 @@ def results_reader(
 
 
 def collect(reader: FolderReader, folder: Path, parts: Iterable[str], samples: Iterable[int]) -> RawDumps:
-    """From `<part>/<sample>/`. Of a tensor that is in two parts, the later counts."""
+    """Reads the tensors in each `<part>/<sample>/`. If a tensor is in two parts, the later one counts."""
     found: dict[tuple[str, int], RawTensor] = {}
     for part in parts:
         for sample in samples:

@@ -12,7 +12,7 @@ from goldrun.schemas.tables import OPS
 
 Reals = NDArray[np.float64]
 
-#: The columns that a source fills in. `level` is `op` or `communication`.
+#: A source fills in these columns. `level` is `op` or `communication`.
 LEAVES = pa.schema(
     map(
         OPS.field,
@@ -23,7 +23,7 @@ LEAVES = pa.schema(
     )
 )
 
-#: Executions, with their times in microseconds from any origin. Those of one track follow each other, or nearly so.
+#: A row is one execution, in microseconds from any origin. Those of one track follow each other, or nearly so.
 TIMELINE = pa.schema(
     {"name": pa.string(), "op_type": pa.string(), "track": pa.string(), "start": pa.float64(), "length": pa.float64()}
 )
@@ -32,7 +32,7 @@ TIMELINE = pa.schema(
 @dataclass(frozen=True)
 class Recording:
     leaves: pa.Table
-    #: None where the source has no usable timeline.
+    #: It is None where the source has no usable timeline.
     idle_ps: float | None
     timeline: pa.Table | None = None
     peaks: Peaks = field(default_factory=Peaks)
@@ -76,7 +76,7 @@ def recording_of(profile: OperatorProfile) -> Recording:
 
 
 def reals(column: pa.ChunkedArray | pa.Array) -> Reals:
-    """With NaN for null."""
+    """Converts a column to float64, with NaN in place of null."""
     return np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -85,7 +85,7 @@ def nullable(values: Reals) -> pa.Array:
 
 
 def sums(groups: NDArray[Any], count: int, values: Reals) -> Reals:
-    """Of the values that are known. A group that has none is NaN."""
+    """Adds up each group's known values. The sum of a group that has none is NaN."""
     known = ~np.isnan(values)
     totals = np.bincount(groups, np.where(known, values, 0), count)
     return np.where(np.bincount(groups, known, count) > 0, totals, np.nan)

@@ -28,7 +28,7 @@ PrecisionMode = Literal[
     "fp16", "origin", "mixed_float16", "mixed_bfloat16",
 ]  # fmt: skip
 
-#: atc's flags that goldrun sets, and the keys that decide them.
+#: goldrun sets these flags of atc's itself. Each maps to the key that decides it.
 _OWN_FLAGS = {
     **dict.fromkeys(("model", "framework", "output", "mode"), "app.model"),
     **dict.fromkeys(("precision_mode", "precision_mode_v2"), "app.precision_mode"),
@@ -40,7 +40,7 @@ _OWN_FLAGS = {
 
 
 def _soc(name: str) -> str:
-    """Also as `npu-smi info` shows it."""
+    """Accepts a chip's name as atc takes it, or as `npu-smi info` shows it."""
     if not (match := re.fullmatch(r"(?i:ascend)?\s*(\w[\w-]*)", name.strip(), re.ASCII)):
         raise mistake(f"{name!r} is not a chip's name. Write Ascend and the Name that `npu-smi info` shows.")
     return f"Ascend{match[1].upper() if match[1].islower() else match[1]}" if match[1][0].isdigit() else name.strip()

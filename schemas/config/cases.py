@@ -42,7 +42,7 @@ class Case:
 
     @property
     def label(self) -> str:
-        """For people: `host precision=fp16`."""
+        """Returns a name for people to read, such as: `host precision=fp16`."""
         return f"{self.device} {self.describe(self.params)}" if self.params else self.device
 
     @staticmethod
@@ -51,7 +51,7 @@ class Case:
 
     @property
     def id(self) -> str:
-        """The same in every run, unique in one, and safe as a file name."""
+        """Returns an id that is the same in every run, unique in one, and safe as a file name."""
         words = "-".join((self.device, *map(_brief, self.params.values())))
         digest = hashlib.sha256(json.dumps([self.device, self.params], sort_keys=True).encode()).hexdigest()
         return f"{re.sub('[^a-z0-9]+', '-', words.lower())[:48].strip('-') or 'case'}-{digest[:8]}"
@@ -130,7 +130,7 @@ def _sweep_of(document: Document) -> dict[str, list[Any]]:
 
 
 def _configure(document: Document, params: Mapping[str, Any], device: str = "") -> tuple[Config, dict[str, Any]]:
-    """With the data that it was made from. `params` may hold the `device`'s own settings too."""
+    """Returns the config and the data that it was made from. `params` may hold the `device`'s own settings too."""
     data = copy.deepcopy({key: value for key, value in document.data.items() if key != "sweep"})
     places = dict(document.places)
     for text, value in params.items():
@@ -147,13 +147,13 @@ def _configure(document: Document, params: Mapping[str, Any], device: str = "") 
 
 
 def _concerns(text: str, device: str) -> bool:
-    """A key under another device makes no difference to this one."""
+    """Tells whether a swept key matters to this device, which one under another device does not."""
     key = split_key(text, {"devices": {device: {}}})
     return key[0] != "devices" or len(key) == 1 or key[1] == device
 
 
 def _on_device(document: Document, params: dict[str, Any], name: str, made: tuple[Config, Any]) -> Case | None:
-    """None for a case that is excluded."""
+    """Returns the case for one device, or None if it is excluded."""
     config, data = made
     if settings := config.devices[name].set:
         for text in settings:
@@ -172,7 +172,7 @@ def _on_device(document: Document, params: dict[str, Any], name: str, made: tupl
 
 
 def expand_cases(document: Document, devices: Sequence[str] = ()) -> list[Case]:
-    """Every case of the config, validated, on the named devices or on all."""
+    """Returns every case of the config, validated, on the named devices or on all."""
     cases: dict[str, Case] = {}
     names: dict[str, None] = {}
     with pointing_into(document):

@@ -26,7 +26,7 @@ ADC_PORT, ADC_WORKSPACE = 22118, "HIAI_PROJECTS/workspace_mind_studio"
 
 
 def _cores(value: object) -> object:
-    """Also as `taskset` writes them: 0-3,6."""
+    """Accepts a list of cores, or text as `taskset` writes them: 0-3,6."""
     if not isinstance(value, str):
         return value
     spans = [re.fullmatch(r"\s*(\d{1,4})(?:\s*-\s*(\d{1,4}))?\s*", part) for part in value.split(",")]

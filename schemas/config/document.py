@@ -33,7 +33,7 @@ class Document:
     name: str
     folder: Path
     data: dict[str, Any]
-    #: For each key, its place: "net.yaml:12" or "--set".
+    #: Each key has its place: "net.yaml:12" or "--set".
     places: dict[Key, str] = field(default_factory=dict)
 
     def point_at(self, key: Key, message: str) -> str:
@@ -107,7 +107,7 @@ def _explain(error: yaml.MarkedYAMLError, name: str) -> str:
 
 
 def parse_yaml(source: bytes | str, name: str) -> tuple[Any, dict[Key, str]]:
-    """The data in `source`, and the place of each key."""
+    """Returns the data in `source`, and the place of each key."""
     try:
         reader = _Reader(name, source)
         root = reader.loader.get_single_node()

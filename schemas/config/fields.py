@@ -31,7 +31,7 @@ HUB_ADDRESS = re.compile(
 
 
 def mistake(message: str, *key: str | int) -> PydanticCustomError:
-    """An error for a validator to raise. `key` leads from the validated section to the mistake."""
+    """Makes an error for a validator to raise. `key` leads from the validated section to the mistake."""
     return PydanticCustomError("mistake", "{message}", {"key": key, "message": message})
 
 
@@ -81,7 +81,7 @@ def _normal_kind(section: Any) -> Any:
     return section
 
 
-#: For a union whose branches are told apart by their `kind`.
+#: This goes on a union whose branches are told apart by their `kind`.
 BY_KIND = BeforeValidator(_normal_kind)
 
 
@@ -146,13 +146,13 @@ def _dimension(value: object) -> object:
     raise mistake(f"{value!r} is not a size. Write a whole number, or a name that `dims` gives a size.")
 
 
-#: A path, relative to the config file.
+#: The path is relative to the config file.
 LocalPath = Annotated[Path, AfterValidator(_absolute)]
-#: A list, or text that is split as a shell would.
+#: Words are a list, or text that is split as a shell would.
 Words = Annotated[list[str], BeforeValidator(_split_words)]
-#: A program and its arguments. It never passes through a shell.
+#: A command is a program and its arguments. It never passes through a shell.
 Command = Annotated[Words, Field(min_length=1)]
-#: One, or a list of them.
+#: This takes one command, or a list of them.
 Commands = Annotated[list[Command], BeforeValidator(_commands)]
 Program = Annotated[str, AfterValidator(_program)]
 Environment = Annotated[dict[str, str], AfterValidator(_variables)]
@@ -162,7 +162,7 @@ DTypeField = Annotated[DTypeName, one_of(DTypeName, DTYPE_SPELLINGS)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
-#: Lets a list of one be written without brackets.
+#: This lets a list of one be written without brackets.
 ONE_OR_MORE = BeforeValidator(_listed)
 
 
@@ -179,7 +179,7 @@ class Export(Section):
     """Time limit for the command."""
 
 
-#: Where a file comes from: an absolute path, an hf:// address or an export command.
+#: A source says where a file comes from: an absolute path, an hf:// address or an export command.
 Source = Annotated[
     Annotated[str, BeforeValidator(str), AfterValidator(_locate), Tag("<path>")] | Annotated[Export, Tag("<export>")],
     Discriminator(

@@ -12,7 +12,7 @@ _PART = re.compile(r'"([^"]*)"|\[(\d+)\]|([^.\[]+)')
 
 
 def split_key(text: str, data: Any) -> Key:
-    """The path that `text` names in `data`. A name with dots is found if it exists, or else needs quotes."""
+    """Returns the path that `text` names in `data`. A name with dots is found if it exists, or else needs quotes."""
     parts = ["".join(groups).strip() for groups in _PART.findall(text)]
     if not parts:
         raise ConfigError(f"{text!r} is not a key. Write one such as app.precision.")

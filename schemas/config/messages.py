@@ -13,7 +13,7 @@ _MAPPING_EXPECTED = {"model_type", "model_attributes_type", "dict_type"}
 
 
 def _key_of(error: ErrorDetails, data: Any) -> Key:
-    """The error's location without the names that pydantic gives to the branches of a union."""
+    """Returns the error's location without the names that pydantic gives to the branches of a union."""
     key: list[str | int] = []
     for step in error["loc"]:
         if (isinstance(data, dict) and step in data) or (
@@ -43,7 +43,7 @@ def _message_of(error: ErrorDetails) -> str:
 
 
 def describe_mistakes(error: ValidationError, document: Document) -> str:
-    """One line for each key that is wrong."""
+    """Returns one line for each key that is wrong."""
     lines: dict[Key, str] = {}
     for details in error.errors():
         key = _key_of(details, document.data)

@@ -16,7 +16,7 @@ def _plain(value: Any) -> str:
 
 
 def _choices(wanted: Any) -> set[str]:
-    """A list is several values, or else the one value of a key that takes lists."""
+    """Returns the values that match. A list is several values, or else the one value of a key that takes lists."""
     return {_plain(wanted), *map(_plain, wanted if isinstance(wanted, list) else ())}
 
 
@@ -27,7 +27,7 @@ def _value(data: Any, text: str) -> Any:
 
 
 def selects(selector: Mapping[str, Any], device: str, data: Mapping[str, Any]) -> bool:
-    """`data` is the case's config as it was written."""
+    """Tells whether a selector matches a case. `data` is the case's config as it was written."""
     values = {text: device if text == "device" else _value(data, text) for text in selector}
     return all(value is not _ABSENT and _plain(value) in _choices(selector[text]) for text, value in values.items())
 
@@ -35,7 +35,7 @@ def selects(selector: Mapping[str, Any], device: str, data: Mapping[str, Any]) -
 def check_selector(
     selector: Mapping[str, Any], key: Key, devices: Collection[str], sweep: Mapping[str, list[Any]], data: Any
 ) -> None:
-    """A misspelt one would quietly select nothing."""
+    """Refuses a selector with an unknown key or value, which would quietly select nothing."""
     for text, wanted in selector.items():
         known = list(devices) if text == "device" else sweep.get(text)
         if known is None and _value(data, text) is _ABSENT and not any(text.startswith(f"{each}.") for each in sweep):

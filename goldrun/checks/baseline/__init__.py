@@ -1,1 +1,1 @@
-"""Holds a changed model against the one that it replaces."""
+"""Compares a changed model with the one that it replaces, in accuracy, speed and operators."""

@@ -14,7 +14,7 @@ from goldrun.tensors.manifest import TensorFolder, operand
 
 
 def task_metrics(config: Config, old: Verdict, new: Verdict) -> dict[str, tuple[float, float]]:
-    """Agreement with a model's own goldens says nothing of the task, and is left out."""
+    """Returns each task metric's old and new value. Agreement with a model's own goldens is not one of them."""
     before, after = ({**each.accuracy, **each.metrics} for each in (old, new))
     names = [name for name in ("top1", "top5", *config.task.metrics) if name in before and name in after]
     return {name: (before[name].actual, after[name].actual) for name in names}

@@ -9,7 +9,7 @@ _MOST_SLOWED = 5
 
 
 def only_in(model: ModelFacts, other: ModelFacts) -> tuple[str, ...]:
-    """If the exporter renamed most operators, only the number of each type can be compared."""
+    """Lists the operators that `other` lacks: by name or, if the exporter renamed most, as a count of each type."""
     own, theirs = (dict.fromkeys(each.tensors.values()) for each in (model, other))
     extra = [operator for operator in own if operator not in theirs]
     if len(own) - len(extra) >= min(len(own), len(theirs)) / 2:
@@ -19,7 +19,7 @@ def only_in(model: ModelFacts, other: ModelFacts) -> tuple[str, ...]:
 
 
 def slowed(old_ms: Mapping[str, float], new_ms: Mapping[str, float], ratio: float) -> tuple[str, ...]:
-    """The profiles were taken apart, so the new one is scaled to the `ratio` that was timed in turns."""
+    """Lists the most slowed operators, after scaling the new profile to the `ratio` that was timed in turns."""
     total = sum(old_ms.values())
     scale = ratio * total / (sum(new_ms.values()) or 1)
     rises = {name: new_ms[name] * scale - old_ms[name] for name in old_ms if name in new_ms}

@@ -13,7 +13,7 @@ _GROWTH = 1.5
 
 
 def _within(t: float, freedom: int) -> float:
-    """The share of Student's distribution between -t and t, by its finite series."""
+    """Returns the share of Student's distribution between -t and t, by its finite series."""
     angle = math.atan(t / math.sqrt(freedom))
     term, total = math.cos(angle) if freedom % 2 else 1.0, 0.0
     for power in range(freedom % 2, freedom - 1, 2):

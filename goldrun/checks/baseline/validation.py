@@ -25,7 +25,7 @@ _NO_ANSWER = "The timing was inconclusive, and validation.require_answer is set.
 def time_both(
     context: CaseContext, site: DeviceSite, old: Build, new: Build, inputs: InputSet
 ) -> tuple[SpeedRatio, float]:
-    """Returns the ratio, and the old model's latency. The context is the new model's, and the site has the old."""
+    """Returns the speed ratio and the old model's latency. The old build must already be on the site."""
     profile, old_ms = context.config.profile, list[float]()
     beside = site.deploy_beside("rival", new.folder, new.inputs_folder or inputs.folder)
 

@@ -19,15 +19,15 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Approval:
-    #: Of the same form as a run's.
+    #: It has the same form as a run's id.
     id: str
     name: str
     case_id: str
     run_id: str
-    #: The model's or, for an app without one, the build's.
+    #: This is the model's hash or, for an app without a model, the build's.
     model_hash: str
     inputs_hash: str
-    #: Of the folder of tensors.
+    #: This hash covers the folder of tensors.
     tensors_hash: str
     outputs: tuple[str, ...]
     approved_by: str
@@ -55,7 +55,7 @@ def _read(path: Path) -> Approval:
 
 
 def _read_all(store: Store, name: str, case_id: str) -> tuple[list[Approval], dict[str, InputError]]:
-    """Returns the approvals from the latest, and by id what is wrong with those that cannot be read."""
+    """Returns the approvals, newest first, and the error for each id that cannot be read."""
     approvals, unreadable = [], {}
     for folder in sorted(store.goldens(name, case_id).glob("*"), reverse=True):
         if not is_run_id(folder.name):
@@ -71,7 +71,7 @@ def _read_all(store: Store, name: str, case_id: str) -> tuple[list[Approval], di
 
 
 def approvals_of(store: Store, name: str, case_id: str) -> list[Approval]:
-    """Returns them from the latest. One that cannot be read is named and skipped."""
+    """Returns a case's approvals, newest first. One that cannot be read is reported and skipped."""
     approvals, unreadable = _read_all(store, name, case_id)
     for error in unreadable.values():
         store.skip(error)

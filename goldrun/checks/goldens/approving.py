@@ -20,10 +20,10 @@ from goldrun.tensors.metrics import measure
 
 @dataclass(frozen=True)
 class Proposal:
-    """One case's tensors, and in sentences what approving them would change."""
+    """Holds one case's tensors, and sentences that say what approving them would change."""
 
     row: Row
-    #: None if the case made no tensors.
+    #: It is None if the case made no tensors.
     tensors: TensorFolder | None
     outputs: tuple[str, ...]
     sentences: tuple[str, ...]
@@ -34,7 +34,7 @@ class Proposal:
 
 
 def _tensors(folder: CaseFolder) -> tuple[TensorFolder, tuple[str, ...]]:
-    """The dumps and, over them, the outputs of the execution that ships."""
+    """Returns the dumps merged with the timed execution's outputs, which win, and the names of those outputs."""
     merged, outputs = TensorFolder(folder.path), TensorFolder.read(folder.outputs)
     for part in [TensorFolder.read(folder.dumps), outputs] if folder.dumps.exists() else [outputs]:
         for tensor in part.tensors.values():
@@ -113,7 +113,7 @@ def _stage(proposal: Proposal, folder: Path, by: str, reason: str | None) -> App
 
 
 def approve(store: Store, proposals: Sequence[Proposal], by: str, reason: str | None) -> list[Approval]:
-    """Everything is copied before any of it counts."""
+    """Stores the proposals as approvals. All are copied before any takes effect."""
     with store.working_on(own := new_run_id()):
         folders = {each.row["case_id"]: store.work(own) / each.row["case_id"] for each in proposals}
         approvals = [_stage(each, folders[each.row["case_id"]], by, reason) for each in proposals if each.tensors]

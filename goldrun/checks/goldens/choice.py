@@ -13,7 +13,7 @@ from goldrun.schemas.records import Build, Goldens, InputSet
 
 
 def goldens_need_build(config: Config) -> bool:
-    """Approved goldens say when the model has changed, and a program without one is known by its build."""
+    """Tells whether the goldens wait for the build, whose hash identifies an approved app that has no model."""
     return isinstance(config.golden, ApprovedGolden) and config.app.chosen_model() is None
 
 

@@ -25,13 +25,13 @@ def directory_goldens(folder: Path) -> Goldens:
 
 @dataclass
 class _UserFolder(TensorFolder):
-    """Its files stay as they are, and a layout is undone when the tensor is opened."""
+    """Reads a user's files where they lie, and undoes a device's layout when a tensor is opened."""
 
-    #: Each with its index in a file that holds every sample.
+    #: Each tensor and sample has its file and, if that file holds every sample, its index there.
     sources: dict[tuple[str, int], tuple[RawTensor, int | None]] = field(default_factory=dict)
 
     def include(self, raw: RawTensor, rank: int | None, samples: int) -> None:
-        """A file with one more axis than `rank` holds every sample."""
+        """Adds a file's tensor. A file with one more axis than `rank` holds every sample."""
         stored = open_stored(raw)
         shape = (raw.packing and raw.packing.shape) or stored.shape
         stacked = rank is not None and len(shape) == rank + 1

@@ -8,7 +8,7 @@ _ADVICE = ", so no two runs agree. Set the input that scales that noise to 0, or
 
 
 def _reached(network: Network, silent: Collection[str]) -> dict[str, str]:
-    """Each with the operator that draws the numbers. They reach neither a `silent` tensor nor a shape."""
+    """Maps each random tensor to the operator that draws its numbers. A `silent` tensor or a shape stops them."""
     sources: dict[str, str] = {}
     for node in network.nodes:
         inherited = next((sources[name] for name in node.reads if name in sources), None)
@@ -19,7 +19,7 @@ def _reached(network: Network, silent: Collection[str]) -> dict[str, str]:
 
 
 def left_to_chance(network: Network, zeros_among: Callable[[list[str]], Iterable[str]]) -> dict[str, str]:
-    """Each with the reason. Noise times 0 does no harm, so `zeros_among` says which of some tensors are all zeros."""
+    """Says why each random tensor has no golden. A product that `zeros_among` finds to be all zeros is not random."""
     products = [name for name in _reached(network, ()) if network.nodes[network.producers[name]].op_type == "Mul"]
     return {
         name: f"it depends on the random numbers of {source}{_ADVICE if name in network.outputs else ''}"

@@ -15,7 +15,7 @@ from goldrun.tensors.convert import convert_dumps
 from goldrun.tensors.elements import open_stored
 from goldrun.tensors.npy import load
 
-#: Noise counts as switched off if it is on so many of the first samples.
+#: Noise counts as switched off if it is zero on this many of the first samples.
 _NOISE_SAMPLES = 16
 _QUANTISED = "The reference model is itself quantised. Set golden.model to its float original."
 
@@ -43,7 +43,7 @@ def write_goldens(
 def reference_goldens(
     model: Model, config: Config, inputs: InputSet, cache: Cache, *, dumped: int, scratch: Path
 ) -> Goldens:
-    """Gives every tensor of the first samples, which are `dumped`, and the outputs of the rest."""
+    """Computes every tensor of the first `dumped` samples, and only the outputs of the rest."""
     facts, request = model.describe(), Dump(inputs, Batch(inputs.first(dumped), None if dumped else ()))
     entry = cache.get(
         "golden",

@@ -38,10 +38,10 @@ class _Counter:
 
     source: Literal["papi", "perf"]
     events: Sequence[str]
-    #: Goes before the app's command.
+    #: This goes before the app's command.
     prefix: Sequence[str]
     files: Mapping[str, bytes]
-    #: The counts of a whole execution, from its folder.
+    #: It reads the counts of a whole execution, from its folder.
     read: Callable[[Path], list[Count]]
     can_gate: bool = True
 

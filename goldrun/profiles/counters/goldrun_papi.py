@@ -46,7 +46,7 @@ class Papi:
 
 
 class EventSet:
-    """It counts from its making, on the calling thread and, if it `inherits`, on whatever that starts afterwards."""
+    """Counts from its creation, on the calling thread and, if it `inherits`, on whatever that starts afterwards."""
 
     def __init__(self, papi: Papi, events: list[str], *, inherits: bool) -> None:
         self.papi, self.events, self.number = papi, events, ctypes.c_int(-1)
@@ -87,7 +87,7 @@ def _write(folder: Path, before: dict[str, int], after: dict[str, int], **more: 
 
 
 class ThreadCounter:
-    """For a Python app to count its own thread, where PAPI cannot follow a child."""
+    """Lets a Python app count its own thread, where PAPI cannot follow a child."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.events = folder, _open(folder, inherits=False)
@@ -104,7 +104,7 @@ class ThreadCounter:
 
 
 def count_command(command: list[str]) -> int:
-    """Between the app's `enable` and `disable` if it sends them, and otherwise from its start to its end."""
+    """Counts a command between its `enable` and `disable` if it sends them, and otherwise from start to end."""
     for name in ("control", "answer"):
         os.mkfifo(name)
     control, answer = (os.open(name, os.O_RDWR) for name in ("control", "answer"))
@@ -132,7 +132,7 @@ def _problem(papi: Papi, events: list[str], *, inherits: bool) -> str | None:
 
 
 def _utility(papi: Papi, name: str, *arguments: str) -> str:
-    """What one of PAPI's programs prints, if it is there."""
+    """Returns what one of PAPI's programs prints, if it is there."""
     program = shutil.which(str(Path(papi.path).parent.parent / "bin" / name)) or shutil.which(name)
     return subprocess.run([program, *arguments], capture_output=True, text=True).stdout if program else ""
 

@@ -15,9 +15,9 @@ _INSTRUCTIONS = re.compile(r"(?i)^PAPI_(FP_INS|FMA_INS|VEC_\w+)$|FP_ARITH")
 
 @dataclass(frozen=True)
 class Expectation:
-    #: For one inference.
+    #: This is the model's estimate for one inference.
     flops: float | None
-    #: What the hardware computes in.
+    #: The hardware really computes in this precision.
     precision: Precision
     accelerator: str | None
     #: Some operators' work is unknown, so `flops` is only the least that it can be.

@@ -10,21 +10,21 @@ from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.schemas.interfaces import Site
 
 PROGRAM = "goldrun_papi.py"
-#: The presets that count floating-point operations.
+#: These presets count floating-point operations.
 OPERATION_PRESETS = ("PAPI_FP_OPS", "PAPI_SP_OPS", "PAPI_DP_OPS")
 
 
 @dataclass(frozen=True)
 class PapiProbe:
     version: str | None = None
-    #: Groups of events that can be counted together, for a child and all its threads.
+    #: The events of each group can be counted together, for a child process and all its threads.
     all_threads: list[list[str]] = field(default_factory=list)
-    #: The same for those that it can count only on the thread that calls it.
+    #: These groups can be counted only on the thread that calls PAPI.
     calling_thread: list[list[str]] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)
-    #: The operation presets that did count, whether or not they were asked for.
+    #: These operation presets did count, whether or not they were asked for.
     operation_presets: tuple[str, ...] = ()
-    #: How this CPU's table makes up each preset.
+    #: These say how this CPU's table makes up each preset.
     derivations: dict[str, str] = field(default_factory=dict)
 
 
@@ -39,7 +39,7 @@ def papi_files(library: str | None, events: Sequence[str], **more: Sequence[str]
 
 
 def derivation(description: str) -> str | None:
-    """A preset's formula, from what `papi_avail -e` prints."""
+    """Returns a preset's formula, from what `papi_avail -e` prints."""
     natives = re.findall(r"Native Code\[\d+\]: \S+ \|(.*?)\|", description)
     postfix = re.search(r"Postfix Processing String: *\|(.*)\|", description)
     if not natives or not postfix or not postfix[1].strip("| "):
@@ -60,7 +60,7 @@ def derivation(description: str) -> str | None:
 
 
 def why_disabled(components: str) -> str | None:
-    """From what `papi_component_avail` prints."""
+    """Reads why the CPU component is off from what `papi_component_avail` prints."""
     match = re.search(r"Name: +perf_event\s.*\n\s*\\-> Disabled: *(.*)", components)
     return match[1].strip() if match else None
 

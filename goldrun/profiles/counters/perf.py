@@ -10,7 +10,7 @@ from goldrun.schemas.interfaces import Site
 FILES = {"perf.sh": Path(__file__).with_suffix(".sh").read_bytes()}
 
 _INTEL = "fp_arith_inst_retired"
-#: The presets that perf can make up, as weights of its events.
+#: perf can stand in for these presets, each as a weighted sum of its own events.
 _PRESETS: dict[str, dict[str, int]] = {
     "PAPI_TOT_INS": {"instructions": 1},
     "PAPI_TOT_CYC": {"cycles": 1},
@@ -39,10 +39,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class PerfProbe:
-    #: Each event that can be counted, as weights of perf's.
+    #: Each event that can be counted is a weighted sum of perf's own events.
     formulas: dict[str, dict[str, int]]
     problems: dict[str, str]
-    #: It is new enough to be told when the inference loop begins.
+    #: This perf is new enough to be told when the inference loop begins.
     can_gate: bool
 
 
@@ -53,7 +53,7 @@ def _formula(event: str) -> dict[str, int]:
 
 
 def _plain(event: str) -> str:
-    """Without the kind of core, which perf adds on a hybrid CPU. User mode is always written `:u`."""
+    """Drops the kind of core that perf adds to an event on a hybrid CPU. User mode is always written `:u`."""
     return re.sub(r"^cpu_(?:core|atom)/([^=]*?)/(:u)?$", r"\1\2", re.sub("/u$", "/:u", event))
 
 
@@ -72,7 +72,7 @@ def read_stat(text: str, separator: str = ";") -> dict[str, Reading]:
         rows.setdefault(_plain(event), {})[event] = reading
 
     def joined(parts: list[Reading]) -> Reading:
-        """Each kind of core's value is scaled up as if it had had all the time."""
+        """Adds up the kinds of core, each of which perf has scaled up as if it had run all the time."""
         share = sum(part.running_share for part in parts)
         if len(parts) == 1 or not share:
             return parts[0]

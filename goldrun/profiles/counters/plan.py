@@ -11,13 +11,13 @@ from goldrun.schemas.interfaces import Site
 
 @dataclass(frozen=True)
 class Plan:
-    """Each event is in one of the first four."""
+    """Says how each event is counted. An event is in exactly one of the first four fields."""
 
-    #: Groups for PAPI to count on all threads, an execution each.
+    #: PAPI counts these groups on all threads, in one execution for each group.
     all_threads: list[list[str]]
-    #: For perf, as weights of its events.
+    #: perf counts these, each as a weighted sum of its own events.
     formulas: dict[str, dict[str, int]]
-    #: Groups for PAPI to count inside the app.
+    #: PAPI counts these groups from inside the app.
     calling_thread: list[list[str]]
     problems: dict[str, str]
     perf_can_gate: bool
@@ -50,7 +50,7 @@ def _why_not(event: str, papi: PapiProbe | None, perf: PerfProbe | None) -> str:
 def plan_counting(
     site: Site, events: Sequence[str], tool: CounterTool, library: str | None, *, in_app: bool, describes: bool = False
 ) -> Plan:
-    """PAPI where it can follow a child; then perf; then PAPI on the calling thread, if it can run `in_app`."""
+    """Prefers PAPI where it can follow a child, then perf, then PAPI on the calling thread if it can run `in_app`."""
     papi = probe_papi(site, library, events, describes=describes) if tool != "perf" else None
     for_papi = [event for event in events if not IN_THE_KERNEL.search(event) or ":k=1" in event.lower()]
     all_threads = _among(papi.all_threads, for_papi) if papi else []

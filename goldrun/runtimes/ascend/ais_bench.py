@@ -17,7 +17,7 @@ from goldrun.tensors.layouts import long_axes
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import open_npy, save_npy
 
-#: An execution that dumps finds it in its folder.
+#: An execution that dumps finds this file in its folder.
 ACL_FILE = "acl.json"
 #: The dumps go into this folder beside it.
 DUMP_FOLDER = "npu-dumps"
@@ -30,14 +30,14 @@ def _stem(sample: int) -> str:
 
 
 class AisBench:
-    #: It refuses a larger acl.json.
+    #: ais_bench refuses a larger acl.json.
     acl_limit_bytes: float = 8192
 
     def __init__(self, model: ModelFacts, om_name: str, npu: int, cache: Cache) -> None:
         self._model, self._om_name, self._npu, self._cache = model, om_name, npu, cache
 
     def assemble(self, compiled: Entry, inputs: InputSet) -> tuple[Entry, Path]:
-        """The build, and the inputs: a folder for each, in the model's order."""
+        """Returns the build, and the staged inputs, which have a folder each in the model's order."""
         names = [spec.name for spec in self._model.inputs]
 
         def make(folder: Path) -> None:
@@ -50,7 +50,7 @@ class AisBench:
         return compiled, self._cache.get("numbered-inputs", (inputs.digest, inputs.samples, names), make).folder
 
     def _command(self, site: Site, name: str, sample: int | None, loop: int, *more: str) -> list[str]:
-        """Without a sample, it takes them all. Paths are relative, since it refuses most characters in them."""
+        """Returns the command for one sample or all. Paths are relative, as ais_bench refuses most characters."""
         file = "" if sample is None else f"/{_stem(sample)}.npy"
         paths = (f"../{site.inputs_folder.name}/{index}{file}" for index in range(len(self._model.inputs)))
         return [

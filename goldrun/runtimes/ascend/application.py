@@ -20,7 +20,7 @@ from goldrun.schemas.records import Batch, Build, Entry, InputSet, RawDumps, Tim
 from goldrun.store.cache import Cache
 from goldrun.store.sources import require_path
 
-#: Runs in the build folder, before each start of the application.
+#: This script runs in the build folder, before each start of the application.
 _LAUNCHER = """
 mkdir -p src data out && ln -sf "$GOLDRUN_INPUTS"/* data/ && cp "$GOLDRUN_ACL" src/acl.json && cd out || exit
 case $1 in out/*) set -- "../$@" ;; esac
@@ -51,7 +51,7 @@ class Application:
         self.acl_settings()
 
     def acl_settings(self) -> dict[str, object]:
-        """The application's own, without any dumping or profiling that was left switched on."""
+        """Returns the application's own acl.json, without any dumping or profiling that was left switched on."""
         try:
             own = json.loads(self._acl_file.read_bytes().strip() or "{}") if self._acl_file.exists() else {}
             return {key: value for key, value in own.items() if key not in ("dump", "profiler")}

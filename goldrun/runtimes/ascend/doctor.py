@@ -11,7 +11,7 @@ from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.interfaces import OUTPUT_FILE, Site, last_lines
 
-#: Prints `loader PATH` if the loader would find it, and `disk PATH` for any copy in a usual place.
+#: This script prints `loader PATH` if the loader would find a library, and `disk PATH` for a copy in a usual place.
 _FIND_LIBRARY = r"""
 for folder in $(echo "$LD_LIBRARY_PATH" | tr : " "); do [ -e "$folder/$1" ] && echo "loader $folder/$1"; done
 PATH=$PATH:/sbin ldconfig -p | sed -n "s|.* => \(.*/$1\)$|loader \1|p"
@@ -32,7 +32,7 @@ class Chip:
 
 
 def read_chips(table: str) -> list[Chip]:
-    """From `npu-smi info`, where a chip takes two rows. A card that has two gives each an id in the second."""
+    """Parses `npu-smi info`, where a chip takes two rows. A card with two chips gives each an id in the second."""
     lines = (line.split("|")[1:-1] for line in table.partition("Process")[0].splitlines())
     # A 950's table has a bar between the id and the name.
     rows = [(" ".join(cells[:-2]).split(), cells[-2].strip()) for cells in lines if len(cells) in (3, 4)]

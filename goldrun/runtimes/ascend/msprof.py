@@ -45,7 +45,7 @@ class _UnderMsprof(WrappedSite):
 
 
 def under_profiler(site: Site, app: AscendAppConfig) -> Site:
-    """Its executions leave a PROFILE_FOLDER, from the device's own profiler if it has one."""
+    """Returns a site whose executions leave a PROFILE_FOLDER, from the device's own profiler if it has one."""
     if site.has_profiler:
         return with_toolkit(site, app, profiled=True)
     if bad := re.search(r"""[\s"'`\\%<>&$;|]""", str(site.build_folder)):

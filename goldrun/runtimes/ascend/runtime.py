@@ -42,7 +42,7 @@ _PROFILER_WARMUP = 2
 _TRIAL_TENSORS = 10
 _HF32_NOTE = "The chip computed some operators in HF32, which is about as precise as fp16, and is gated as fp16."
 
-#: For each of the model's tensors, the device's that equal it.
+#: This maps each of the model's tensors to the device's that equal it.
 Sources = Mapping[str, list[Port]]
 
 

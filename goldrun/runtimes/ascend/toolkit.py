@@ -63,7 +63,7 @@ def advising() -> Iterator[None]:
 
 
 def missing(what: str, folder: Path) -> DeviceError:
-    """For an execution that exited 0 and did not do its work, as Huawei's tools can."""
+    """Returns the error for an execution that exited 0 and did not do its work, as Huawei's tools can."""
     tail = last_lines((folder / OUTPUT_FILE).read_text("utf-8"))
     ending = f":\n{tail}{_advice(tail)}" if tail else " and printed nothing."
     return DeviceError(f"{what}. The execution exited with status 0{ending}")

@@ -37,7 +37,7 @@ class MatlabRuntime(ExecutingByKind):
 
     @cached_property
     def _sources(self) -> dict[str, Path]:
-        """Without a MEX function that the user built, which must not pass for this build's."""
+        """Lists the sources, without a MEX function that the user built, which must not pass for this build's."""
         found = list_sources(self._app.sources, ("app", "sources"), self._cache.root.parent)
         return {name: path for name, path in found.items() if not path.name.startswith(f"{self._app.function}_mex.")}
 
@@ -125,8 +125,8 @@ class MatlabRuntime(ExecutingByKind):
         return read_timing(folder, profile.warmup, runtime), collect(reader, folder, ["outputs"], range(inputs.samples))
 
     def profile_operators(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> None:
-        """A MEX function is one piece."""
+        """Returns nothing, since a MEX function has no operators that could be timed."""
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
-        """A MEX function shows only its results."""
+        """Dumps nothing, since a MEX function shows only its results."""
         return RawDumps(())

@@ -9,7 +9,7 @@ from goldrun.runtimes.native.compilers import nvcc_flags
 from goldrun.schemas.config.apps import MatlabAppConfig
 from goldrun.schemas.tensors import Shape
 
-#: MATLAB's class for each dtype that its coders take.
+#: This is MATLAB's class for each dtype that its coders take.
 CLASSES = {"float32": "single", "float64": "double", "bool": "logical"} | {
     f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -24,18 +24,18 @@ class Argument:
 
     @property
     def size(self) -> str:
-        """MATLAB has no arrays of fewer than two axes. A vector is a column."""
+        """Returns the shape as MATLAB writes it: with at least two axes, so that a vector is a column."""
         return f"[{' '.join(map(str, self.shape + (1,) * (2 - len(self.shape))))}]"
 
 
 def text(value: object) -> str:
-    """As a MATLAB expression."""
+    """Quotes a value as a MATLAB text expression."""
     quoted = "'" + str(value).replace("'", "''") + "'"
     return "[" + quoted.replace("\n", "' char(10) '") + "]" if "\n" in quoted else quoted
 
 
 def signature(source: str, function: str) -> tuple[list[str], list[str]] | None:
-    """The names of a function's arguments and of its results."""
+    """Returns the names of a function's arguments and of its results."""
     code = re.sub(r"(?m)^\s*%\{\s*$(?s:.*?)^\s*%\}|%.*|\.\.\..*\n", "", source)
     match = re.search(rf"^\s*function\b\s*(?:([^=\n(]*)=)?\s*{function}\b[ \t]*(?:\(([^)]*)\))?", code, re.MULTILINE)
     return (re.findall(r"\w+", match[2] or ""), re.findall(r"\w+", match[1] or "")) if match else None

@@ -10,16 +10,16 @@ from goldrun.schemas.config.apps import CudaOptions, NativeAppConfig
 from goldrun.schemas.errors import BuildError, ConfigError
 from goldrun.system.process import run_process
 
-#: What a target builds.
+#: A target builds a program of this name.
 PROGRAM = "main"
 
 _LANGUAGES = {".c": "c", ".s": "c", ".S": "c", ".cc": "c++", ".cpp": "c++", ".cxx": "c++", ".cu": "cuda"}
-#: Where CUDA's installer leaves the compiler, off the path.
+#: CUDA's installer leaves the compiler here, off the path.
 _USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
 
 
 def units_of(app: NativeAppConfig, sources: Iterable[str]) -> dict[str, str]:
-    """The files to compile, each with its language."""
+    """Returns the files to compile, each with its language."""
     units = {name: _LANGUAGES[PurePath(name).suffix] for name in sources if PurePath(name).suffix in _LANGUAGES}
     if not units:
         raise ConfigError("holds no C, C++ or CUDA file to compile.", key=("app", "sources"))
@@ -59,7 +59,7 @@ def _version(path: str, _modified_ns: int) -> str:
 
 
 def compiler_version(program: str, search_path: str | None = None) -> str | None:
-    """None if there is no such program."""
+    """Returns the compiler's version line, or None if there is no such program."""
     path = shutil.which(program, path=search_path or os.environ.get("PATH"))
     return path and _version(path, Path(path).stat().st_mtime_ns)
 

@@ -18,9 +18,9 @@ _COARSE = "The device's shell has only a 10 ms clock, so every latency is the me
 class _Report:
     latency_ms: list[float] = field(default_factory=list)
     peak_memory_mb: float | None = None
-    #: Each one's name with those around it, count and own time in nanoseconds.
+    #: Each region has its name after those of the regions around it, its count, and its own time in nanoseconds.
     regions: list[tuple[str, int, int]] = field(default_factory=list)
-    #: The operations and bytes that some of them declared.
+    #: These are the operations and bytes that some regions declared.
     work: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 

@@ -33,9 +33,9 @@ from goldrun.tensors.files import FolderReader
 _HERE = Path(__file__).parent
 HEADER = _HERE / "goldrun.h"
 
-#: Holds the two headers, and what the build was made with.
+#: This folder holds the two headers, and what the build was made with.
 _OWN = ".goldrun"
-#: The variables of goldrun's own environment that builds commonly read.
+#: Builds commonly read these variables of goldrun's own environment.
 _BUILD_VARIABLES = re.compile(r"CC|CXX|CUDACXX|LDLIBS|(C|CXX|CPP|LD|NVCC_\w+_)FLAGS|\w+(PATH|_HOME|_ROOT|_DIR)")
 #: These reach a build too, but say nothing of what it makes. No others do: the cache could not tell what they changed.
 _PASSED_ON = re.compile(r"PATH|HOME|USER|LANG|LC_\w+|TMPDIR|SSH_AUTH_SOCK|\w*(PROXY|proxy|LICENSE\w*)")

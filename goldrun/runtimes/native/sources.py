@@ -11,14 +11,14 @@ from goldrun.store.sources import require_path
 from goldrun.system.hashing import file_digest
 from goldrun.system.walking import files_below
 
-#: They hold the absolute paths of another build.
+#: These hold the absolute paths of another build.
 _LEFT_OUT = ("__pycache__", "CMakeCache.txt", "CMakeFiles")
 _COMPILED = (b"\x7fELF", b"!<ar")
 _LONG_AGO_NS = 10**9
 
 
 def list_sources(sources: Sequence[Path], key: Key, store: Path) -> dict[str, Path]:
-    """By their paths in the build folder. Hidden folders and the store are left out."""
+    """Lists the source files by their paths in the build folder. Hidden folders and the store are left out."""
 
     def is_left_out(path: Path) -> bool:
         return path.name in _LEFT_OUT or (
@@ -42,7 +42,7 @@ def identity_of(sources: dict[str, Path]) -> object:
 
 
 def copy_sources(sources: dict[str, Path], folder: Path) -> None:
-    """With their times, except that what was compiled before looks older than the rest, so that it is built again."""
+    """Copies files with their times, but makes compiled ones look old so that they are built again."""
     for name, path in sources.items():
         target = folder / name
         (target if path.is_dir() else target.parent).mkdir(parents=True, exist_ok=True)
@@ -55,11 +55,11 @@ def copy_sources(sources: dict[str, Path], folder: Path) -> None:
 
 
 def was_compiled_before(path: Path) -> bool:
-    """It came with the sources, and the build left it alone."""
+    """Tells whether a compiled file came with the sources, and the build left it alone."""
     return path.stat().st_mtime_ns == _LONG_AGO_NS
 
 
 def tree_of(folder: Path, skip: Callable[[Path], bool]) -> dict[str, Path]:
-    """Its files and its empty folders, by their relative paths."""
+    """Lists a folder's files and its empty folders, by their relative paths."""
     paths = files_below(folder, skip, with_empty_folders=True)
     return {path.relative_to(folder).as_posix(): path for path in paths}

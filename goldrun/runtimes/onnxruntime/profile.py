@@ -25,7 +25,7 @@ _PS_PER_US = 1e6
 _CPU = "CPUExecutionProvider"
 _BYTES = {"float": 4, "float16": 2, "bfloat16": 2, "int8": 1, "uint8": 1}
 _PACKED = "The trace leaves out the weights that the runtime packed. A run of the model estimates from them too."
-#: The nodes that the runtime adds between providers.
+#: The runtime adds these nodes between providers.
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 #: A node of these providers only queues work for a device, so its own event times the launch.
 _QUEUEING = {
@@ -75,7 +75,7 @@ def _shapes(event: Event) -> str | None:
 
 
 def _runs(events: Sequence[Event], warmup: int) -> list[tuple[float, float]]:
-    """The start and length of each inference after the first `warmup`."""
+    """Returns the start and length of each inference after the first `warmup`."""
     return sorted((event["ts"], event["dur"]) for event in events if event.get("name") == "model_run")[warmup:]
 
 
@@ -84,7 +84,7 @@ def _kernels(events: Sequence[Event]) -> list[Event]:
 
 
 def _outermost(kernels: Sequence[Event], since_us: float) -> list[Event]:
-    """The body of an If or Loop counts towards that node."""
+    """Drops the kernels before `since_us`, and those in the body of an If or Loop, which count towards that node."""
     # An event is written when it ends, so a node follows the nodes of its body.
     kept: list[Event] = []
     for event in kernels:
@@ -142,7 +142,7 @@ def _idle_us(kernels: Sequence[Event], runs: Sequence[tuple[float, float]]) -> f
 
 
 def _outputs_by_node(graph: Path) -> dict[str, tuple[str, ...]]:
-    """From the graph as the runtime optimised it, if it could save that."""
+    """Reads each node's outputs from the graph as the runtime optimised it, if it could save that."""
     import onnx
 
     nodes = onnx.load(graph, load_external_data=False).graph.node if graph.exists() else ()
@@ -156,7 +156,7 @@ def _outputs_by_node(graph: Path) -> dict[str, tuple[str, ...]]:
 
 
 def read_trace(path: Path, warmup: int, provider: str = _CPU) -> OperatorProfile:
-    """The mean inference after the first `warmup`."""
+    """Returns the mean inference after the first `warmup`."""
     events = json.loads(path.read_bytes())
     if not (runs := _runs(events, warmup)):
         raise DeviceError("The runtime's profile holds no inference. Lower profile.operator_runs.")
@@ -218,7 +218,7 @@ def _from_shapes(operator: OperatorTime, event: Event) -> OperatorTime:
 
 
 def read_recording(events: Sequence[Event], warmup: int) -> OperatorProfile:
-    """All inferences after the first `warmup`, added up. An operator has a row for each set of shapes."""
+    """Adds up all inferences after the first `warmup`. An operator has a row for each set of shapes."""
     if not (runs := _runs(events, warmup)):
         raise InputError(f"It holds {len(_runs(events, 0))} inferences, which leaves none after {warmup} of warm-up.")
     # A trace that reached the profiler's limit ends within an inference.

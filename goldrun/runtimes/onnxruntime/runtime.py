@@ -58,7 +58,7 @@ class OnnxRuntime(EngineRuntime):
         return replace(build, notes=(*build.notes, _COPIES)) if self._provider in ("cuda", *_TENSORRT) else build
 
     def own_settings(self, build: Build) -> dict[str, Any]:
-        """The options have those that the precision needs, and booleans as the provider spells them."""
+        """Adds the provider options that the precision needs, and spells booleans as the provider does."""
         options = self.app.provider_options
         if self._provider == "tensorrt" and build.effective_precision in _TENSORRT_SWITCHES:
             options = {_TENSORRT_SWITCHES[build.effective_precision]: True, **options}

@@ -1,1 +1,1 @@
-"""Intel's OpenVINO."""
+"""The runtime for Intel's OpenVINO: its settings, its engine and the reader of its profile."""

@@ -21,7 +21,7 @@ _UNREADABLE = {"string", "bf16", "dynamic", "u1", "u2", "u4", "i4", "nf4", "f8e4
 
 
 def _describe(node: Any) -> dict[str, Any]:
-    """A node of the compiled graph."""
+    """Describes a node of the compiled graph."""
     facts, sides = node.get_rt_info(), (node.inputs(), node.outputs())
     tensors = [[(port.get_element_type(), port.get_partial_shape()) for port in side] for side in sides]
     every = [*tensors[0], *tensors[1]]
@@ -84,7 +84,7 @@ class Engine:
         return f"its type, {self.types[name]}, cannot be dumped" if self.types[name] in _UNREADABLE else None
 
     def fetch(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str]]:
-        """Each tensor and its type's name. They are valid until the next inference."""
+        """Returns each tensor and its type's name. They are valid until the next inference."""
         self.infer(feed)
         ports = {name: port for port in self.compiled.outputs for name in port.get_names()}
         arrays = [self.inference.get_tensor(ports[name]).data for name in names]

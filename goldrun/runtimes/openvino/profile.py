@@ -17,7 +17,7 @@ _BYTES = {"f32": 4, "f16": 2, "bf16": 2, "u8": 1, "i8": 1}
 
 
 def _recurrent_flops(shapes: str) -> int | None:
-    """Such a kernel keeps none of the model's names, and may be one direction of a layer."""
+    """Counts a recurrent kernel from its shapes, as it keeps no name of the model's and may be half a layer."""
     with suppress(UnknownWork, LookupError, ValueError):
         inputs = [json.loads(shape) for shape in re.findall(r"\[.*?\]", shapes.partition("->")[0])]
         weights, recurrence = inputs[-3:-1]
@@ -38,7 +38,7 @@ def _operator(name: str, op_type: str, time_ps: float, kernel: Mapping[str, Any]
 
 
 def read_counters(path: Path, warmup: int) -> OperatorProfile:
-    """The mean inference after the first `warmup`."""
+    """Returns the mean inference after the first `warmup`."""
     recorded = json.loads(path.read_bytes())
     runs, kernels = recorded["runs"], recorded["kernels"]
     # A counter holds the mean of all inferences so far, warm-up included.

@@ -14,36 +14,36 @@ from goldrun.tensors.elements import stored_bytes
 from goldrun.tensors.npy import is_possible
 
 MAX_HEADER_BYTES = 16 << 20
-#: Protobuf's own limit on a message, which in version 1 is the whole file.
+#: This is protobuf's own limit on a message, which in version 1 is the whole file.
 MAX_VERSION_1_BYTES = 2**31 - 1
 
 _PREFIX = 8
 _NANO = b"\x5a" * 4
-#: The keys with which a version 1 file can start.
+#: A version 1 file starts with one of these keys.
 _FIRST_BYTES = b"\x0a\x10\x1a\x22\x2a\x32\x3a\x42\x4a"
-#: Types that are dumped as the integers that they are.
+#: These types are dumped as plain integers.
 _INTEGERS = {"resource": "int64", "undefined": "int8"}
 
 
 @dataclass(frozen=True)
 class DumpedTensor:
-    #: `input` or `output`.
+    #: It is `input` or `output`.
     side: str
     index: int
     raw: RawTensor
     address: int
-    #: The framework's operator and output that this equals, where the device knew.
+    #: This is the framework's operator and output that this equals, where the device knew.
     origin: tuple[str, int] | None
 
 
 @dataclass(frozen=True)
 class Dump:
     path: Path
-    #: The operator's true name. Older files lack it.
+    #: This is the operator's true name. Older files lack it.
     op_name: str
-    #: Inputs first.
+    #: The inputs come first.
     tensors: tuple[DumpedTensor, ...]
-    #: L1 buffers and workspaces, as bytes named `l1buffer.0` and `space.0`.
+    #: These are the L1 buffers and workspaces, as bytes named `l1buffer.0` and `space.0`.
     buffers: tuple[RawTensor, ...]
 
     def find(self, side: str, index: int) -> DumpedTensor | None:
@@ -59,13 +59,13 @@ def _parse(content: bytes) -> Any:
 
 
 def _entries(header: Any) -> list[tuple[str, int, Any]]:
-    """In the order of their payloads."""
+    """Lists the header's entries in the order of their payloads."""
     lists = {"input": header.input, "output": header.output, "l1buffer": header.buffer, "space": header.space}
     return [(kind, index, entry) for kind, entries in lists.items() for index, entry in enumerate(entries)]
 
 
 def _locate_payloads(path: Path) -> tuple[Any, list[tuple[int, int]]]:
-    """The header, and the offset and size of each entry's bytes."""
+    """Returns the header, and the offset and size of each entry's bytes."""
     with path.open("rb") as file:
         length, start = os.fstat(file.fileno()).st_size, file.read(_PREFIX + len(_NANO))
         if start[_PREFIX:] == _NANO:
@@ -113,7 +113,7 @@ def _tensor(path: Path, side: str, index: int, entry: Any, offset: int, size: in
 
 
 def read_dump(path: Path) -> Dump:
-    """Either version of the container. A file that is cut short or contradicts itself raises InputError."""
+    """Reads a dump file of either version. A file that is cut short or contradicts itself raises InputError."""
     try:
         header, spans = _locate_payloads(path)
     except OSError as error:

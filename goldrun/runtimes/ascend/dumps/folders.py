@@ -21,12 +21,12 @@ _GOLDEN_NAME = re.compile(r"(?P<name>.+)\.(?P<index>\d+)\.(?P<time>\d{10,})", re
 
 
 def file_form(name: str) -> str:
-    """An operator's name as it stands in file names."""
+    """Returns an operator's name as it stands in file names."""
     return re.sub(r"[ ./\\]", "_", name)
 
 
 def true_names(folder: Path) -> dict[str, str]:
-    """For each file whose name was too long and became a number: the name that it stands for."""
+    """Maps each file that was renamed to a number, because its name was too long, to that name."""
     path = folder / MAPPING_FILE
     if not path.is_file():
         return {}
@@ -51,10 +51,10 @@ def true_names(folder: Path) -> dict[str, str]:
 class DumpName:
     path: Path
     op_type: str
-    #: In its file form.
+    #: This is the operator's name as `file_form` spells it.
     name: str
     time_us: int
-    #: The thread of an FFTS+ slice of the operator.
+    #: This is the thread of an FFTS+ slice of the operator.
     thread: int | None = None
 
 
@@ -63,7 +63,7 @@ def _is_hashed(name: str) -> bool:
 
 
 def _operator_in(path: Path) -> str | None:
-    """None if the file is no dump."""
+    """Returns the name of the operator that a file holds, or None if the file is no dump."""
     try:
         return read_dump(path).op_name or path.name
     except InputError:
@@ -71,7 +71,7 @@ def _operator_in(path: Path) -> str | None:
 
 
 def list_dumps(folder: Path) -> list[DumpName]:
-    """The folder's own dump files, by time. Overflow records are not among them."""
+    """Lists the folder's own dump files, by time. Overflow records are not among them."""
     names, found = true_names(folder), []
     for path in sorted(folder.iterdir()):
         name = names.get(path.name, path.name)
@@ -91,7 +91,7 @@ def _holds_dumps(folder: str, files: list[str]) -> bool:
 
 
 def leaf_folders(root: Path) -> list[Path]:
-    """Every folder at or below `root` that holds dumps. A runtime leaves out the levels that it does not know."""
+    """Lists the folders at or below `root` that hold dumps. Their depth varies with what the runtime knows."""
     leaves = [Path(folder) for folder, _, files in os.walk(root) if _holds_dumps(folder, files)]
     return sorted(leaves, key=lambda leaf: [part.zfill(20) for part in leaf.parts])
 
@@ -100,16 +100,16 @@ def leaf_folders(root: Path) -> list[Path]:
 class TensorName:
     """What the stem of a .npy file says of its tensor."""
 
-    #: An operator's name in its file form, or else the whole stem.
+    #: This is an operator's name in its file form, or else the whole stem.
     name: str
     side: str = "output"
-    #: None for an ordinary file.
+    #: It is None for an ordinary file.
     index: int | None = None
     time_us: int = 0
 
 
 def parse_stem(stem: str) -> TensorName:
-    """`name.index.time` as goldens are named, or the name that `convert` gives, or any other."""
+    """Parses a golden's `name.index.time`, a name that `convert` gives, or any other stem."""
     if match := _CONVERTED_NAME.fullmatch(stem):
         return TensorName(match["name"], match["side"], int(match["index"]), int(match["time"]))
     if match := _GOLDEN_NAME.fullmatch(stem):
@@ -118,7 +118,7 @@ def parse_stem(stem: str) -> TensorName:
 
 
 def by_operator(dumps: list[DumpName]) -> dict[str, list[DumpName]]:
-    """The latest first."""
+    """Groups the dumps by operator, each group with the latest first."""
     grouped = defaultdict(list)
     for dump in reversed(dumps):
         grouped[dump.name].append(dump)

@@ -14,10 +14,10 @@ from goldrun.schemas.errors import InputError
 from goldrun.schemas.tensors import RawTensor, Shape
 
 MAX_GRAPH_BYTES = 1 << 30
-#: The compiler's number for the mode `enable_hi_float_32_execution`.
+#: This is the compiler's number for the mode `enable_hi_float_32_execution`.
 _HF32_MODE = 0x40
 
-#: An operator's name, and the index of one of its outputs.
+#: A port is an operator's name, and the index of one of its outputs.
 Port = tuple[str, int]
 
 
@@ -29,10 +29,10 @@ class GraphError(InputError):
 class Output:
     dtype: str
     origin: Port | None
-    #: The logical shape and the order of its axes.
+    #: These are the logical shape and the order of its axes.
     shape: Shape | None
     order: str | None
-    #: The order in which the framework holds `origin`.
+    #: The framework holds `origin` in this order of axes.
     origin_order: str | None
 
 
@@ -43,9 +43,9 @@ class GraphOperator:
     type: str
     inputs: tuple[Port, ...]
     outputs: tuple[Output, ...]
-    #: The operators fused into it, with repeats. None if the compiler left it alone, and empty if it added it.
+    #: These were fused into it, with repeats. It is None if the compiler left it alone, and empty if it added it.
     fused: tuple[str, ...] | None
-    #: One of several that together stand for the fused operators.
+    #: It is one of several operators that together stand for the fused operators.
     is_part: bool
     l1_group: str | None
     #: It rounds float32 operands to HF32, which its tensors' types do not show.
@@ -57,19 +57,19 @@ class GraphOperator:
 
     @property
     def is_adapter(self) -> bool:
-        """The compiler added it to change a tensor's type or layout. A model's own Cast is not one."""
+        """Tells whether the compiler added it to change a tensor's type or layout. A model's own Cast is not one."""
         added = self.fused == () or (self.fused is None and self.name.startswith("trans_"))
         return self.type == "TransData" or (self.type == "Cast" and added)
 
 
 @dataclass(frozen=True)
 class Graph:
-    #: The model's and its graphs' names.
+    #: These are the model's and its graphs' names.
     names: tuple[str, ...]
     operators: dict[str, GraphOperator]
-    #: What the NetOutputs take, except those of a control operator's branches.
+    #: The NetOutput operators take these, apart from those in a control operator's branches.
     net_outputs: tuple[Port, ...]
-    #: The framework's names for the model's outputs, in the compiled order, if it records them.
+    #: These are the framework's names for the model's outputs, in the compiled order, if it records them.
     output_names: tuple[str, ...] = ()
     compiler_version: str | None = None
 
@@ -82,7 +82,7 @@ class Graph:
         return outputs[port[1]] if port[1] < len(outputs) else None
 
     def with_layout(self, raw: RawTensor, port: Port) -> RawTensor:
-        """The dumped tensor, with what the graph adds to its header."""
+        """Returns the dumped tensor, with what the graph adds to its header."""
         output, packing = self.describe(port), raw.packing
         if output is None or packing is None:
             return raw
@@ -91,7 +91,7 @@ class Graph:
         )
 
     def origin(self, port: Port) -> Port | None:
-        """The framework's operator and output that this device tensor equals."""
+        """Returns the framework's operator and output that this device tensor equals."""
         inherited = None
         for _ in self.operators:  # A bound, in case the file has a cycle.
             operator, output = self.operators.get(port[0]), self.describe(port)
@@ -111,7 +111,7 @@ class Graph:
 
     @cached_property
     def results(self) -> list[Port]:
-        """The model's outputs: without a NetOutput, whatever nothing else takes."""
+        """Returns the model's outputs. Without a NetOutput, they are whatever no other operator takes."""
         if self.net_outputs:
             return list(self.net_outputs)
         operators = self.operators.values()
@@ -172,7 +172,7 @@ def _operator(node: dict[str, Any]) -> GraphOperator:
 
 
 def read_graph(path: Path) -> Graph:
-    """From `atc --mode=1`, or AMCT's quantisation file, which has the same form. It may be gzipped."""
+    """Reads the JSON of `atc --mode=1`, or AMCT's quantisation file, which has the same form. It may be gzipped."""
     advice = "Make it with `atc --mode=1 --om=model.om --json=model.json`."
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:

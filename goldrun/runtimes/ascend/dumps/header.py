@@ -6,7 +6,7 @@ from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-#: By number. These differ from the numbers in AscendCL's own API.
+#: A header gives these by their index, which differs from the numbers in AscendCL's own API.
 DATA_TYPES = (
     "undefined", "float32", "float16", "int8", "uint8", "int16", "uint16", "int32", "int64", "uint32",
     "uint64", "bool", "float64", "string", "dual_sub_int8", "dual_sub_uint8", "complex64", "complex128", "qint8",

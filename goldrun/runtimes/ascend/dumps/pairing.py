@@ -29,7 +29,7 @@ class _Unusable(Exception):
 
 
 def sources_of(graph: Graph, nodes: Mapping[str, Sequence[str]]) -> dict[str, list[Port]]:
-    """For each of the model's tensors, the device's that equal it: first its own, then converted copies."""
+    """Maps each of the model's tensors to the device's that equal it: first its own, then converted copies."""
     found: dict[str, list[Port]] = {}
     for operator in sorted(graph.operators.values(), key=lambda operator: operator.is_adapter):
         for index in range(len(operator.outputs)) if operator.inputs else ():
@@ -54,7 +54,7 @@ def _read(port: Port, files: Mapping[str, list[DumpName]]) -> RawTensor:
 
 
 def _fitted(raw: RawTensor, form: Form | None, *, is_declared: bool) -> RawTensor:
-    """A compiler can keep an operator's name and change its meaning, unless the pairing `is_declared` in the graph."""
+    """Fits a dump to the model's shape. A name may have changed its meaning, unless the pairing `is_declared`."""
     assert raw.packing and raw.dtype and raw.shape is not None  # noqa: PT018
     if stored_bytes(raw.dtype, raw.shape) is None or (form and form.is_real and not is_float(raw.dtype)):
         raise _Unusable(f"the device holds it as {raw.dtype}")

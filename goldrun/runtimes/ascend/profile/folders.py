@@ -5,7 +5,7 @@ from pathlib import Path
 
 from goldrun.schemas.errors import InputError
 
-#: From the most telling to the least.
+#: These kinds of file are in order from the most telling to the least.
 _KINDS = (
     r"op_summary.*\.csv",
     r"kernel_details.*\.csv",
@@ -40,7 +40,7 @@ def _choose(folder: Path, found: list[Path]) -> tuple[list[Path], list[str]]:
 
 
 def find_export(folder: Path) -> tuple[list[Path], list[str]]:
-    """The files that make up one whole profile, and notes on the choice."""
+    """Returns the files that make up one whole profile, and notes on the choice."""
     files = [path for depth in range(_DEEPEST) for path in folder.glob("*/" * depth + "*.*") if path.is_file()]
     for pattern in _KINDS:
         if found := [path for path in files if re.fullmatch(pattern, path.name, re.IGNORECASE)]:

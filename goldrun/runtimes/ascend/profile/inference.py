@@ -20,7 +20,7 @@ _PS_PER_US = 1e6
 
 
 def _inferences(tasks: list[Task]) -> list[list[Task]]:
-    """Not every version numbers them. Each starts with the same operator, which runs as often as most do."""
+    """Splits the tasks into inferences, which not every version numbers, at the first operator of the usual count."""
     counts = Counter(task["name"] for task in tasks)
     ((usual, _),) = Counter(counts.values()).most_common(1)
     first, found = next(task["name"] for task in tasks if counts[task["name"]] == usual), list[list[Task]]()
@@ -44,7 +44,7 @@ def _origin(operator: GraphOperator | None, graph: Graph, nodes: Mapping[str, Se
 
 
 def read_inference(folder: Path, warmup: int, graph: Graph, nodes: Mapping[str, Sequence[str]]) -> OperatorProfile:
-    """The time between two inferences is the application's, and is left out."""
+    """Averages the inferences after warm-up. The time between two is the application's, and is left out."""
     recording = read_tasks(find_export(folder)[0])
     if recording.timeline is None:
         raise InputError("it has no start times")

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from goldrun.schemas.errors import InputError
 
-#: Each column's headings, in lower case without spaces and underscores. The first that a file has is taken.
+#: These are each column's headings, in lower case without spaces and underscores. The first one found is taken.
 _HEADINGS = {
     "name": ("opname", "name", "kernelname"),
     "op_type": ("optype", "type"),
@@ -30,7 +30,7 @@ _HEADINGS = {
     "output_shapes": ("outputshapes",),
     "output_types": ("outputdatatypes",),
 }
-#: Counted on the device. A file may have several of each, which add up.
+#: The device counted these the device. A file may have several of each, which add up.
 _MEASURED = {"fops": r"(ai[cv])?(cube|vector)fops", "kb": r"(ai[cv])?(read|write)mainmemorydatas\(kb\)"}
 TEXTS = tuple(name for name in _HEADINGS if name not in ("length", "start", "count"))
 _TEXT = pa.dictionary(pa.int32(), pa.string())
@@ -45,7 +45,7 @@ class Header:
     lines_above: int
     separator: str
     cells: list[str]
-    #: The place of each column that is wanted.
+    #: This is the place of each column that is wanted.
     places: dict[str, int]
 
     def heading(self, column: str) -> str:
@@ -78,7 +78,7 @@ def find_header(path: Path) -> Header:
 
 
 def _mended(header: Header, lines: list[str], schema: pa.Schema) -> pa.Table:
-    """Rows with too few or too many cells. Those up to the duration are trusted."""
+    """Rescues the rows that have too few or too many cells. The cells up to the duration are trusted."""
     last, rows = header.places["length"], []
     for cells in csv.reader(lines, delimiter=header.separator):
         if len(cells) > last + 1:
@@ -90,7 +90,7 @@ def _mended(header: Header, lines: list[str], schema: pa.Schema) -> pa.Table:
 
 
 def read_cells(header: Header) -> pa.Table:
-    """Text columns are dictionaries. Numbers are still text, and N/A is null."""
+    """Reads the wanted columns. Text columns are dictionaries. Numbers are still text, and N/A is null."""
     odd: list[str] = []
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:

@@ -16,9 +16,9 @@ from goldrun.runtimes.intervals import union_length
 from goldrun.runtimes.recording import LEAVES, Reals, Recording, nullable, reals, sums
 from goldrun.schemas.errors import InputError
 
-#: Wide enough for nanoseconds since 1970. A float64 resolves only a quarter of a microsecond there.
+#: This type is wide enough for nanoseconds since 1970. A float64 resolves only a quarter of a microsecond there.
 EXACT = pa.decimal128(34, 12)
-#: The kinds of task that compute. In task_time and timelines, the rest are waits, copies and housekeeping.
+#: These kinds of task compute. In task_time and timelines, the rest are waits, copies and housekeeping.
 COMPUTES = r"(?i)AI_?CORE|AI_?VECTOR|AI_?CPU|AIVEC|MIX_|DSA|DVPP|FFTS"
 _COMMUNICATES = r"(?i)^\s*(HCCL|COMMUNICATION)\s*$"
 _TOTAL = r"(?i)^\s*((grand )?total|合计|总计):?\s*$"
@@ -32,13 +32,13 @@ def _matches(column: pa.DictionaryArray, pattern: str) -> NDArray[np.bool_]:
 
 
 def _is_rounded(starts: pa.ChunkedArray) -> bool:
-    """As 1.73641E+15, or as that written out again."""
+    """Tells whether a spreadsheet rounded the start times to 1.73641E+15, even if it wrote that out again."""
     written_out = pc.all(pc.match_substring_regex(starts, r"^\s*\d{6,12}0{7}([.,]0*)?\s*$")).as_py()
     return bool(written_out or pc.any(pc.match_substring_regex(starts, r"\d[Ee]\+?\d")).as_py())
 
 
 def _read(header: Header, notes: list[str]) -> pa.Table:
-    """With `length` and `start` in microseconds, and what the device counted as `flops` and `bytes`."""
+    """Reads a file, with `length` and `start` in microseconds, and what the device counted as `flops` and `bytes`."""
     cells = read_cells(header)
     columns = {name: cells[name] for name in TEXTS if name in header.places}
 
@@ -67,7 +67,7 @@ def _read(header: Header, notes: list[str]) -> pa.Table:
 
 
 def _groups(columns: Sequence[pa.DictionaryArray]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """A number for each row that is the same where all these columns are, and a row that has each number."""
+    """Numbers the groups of rows that agree in all these columns, and returns one example row of each group too."""
     codes, count = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         if count * (size := len(column.dictionary) + 1) >= 2**62:
@@ -94,7 +94,7 @@ def _plain(column: pa.DictionaryArray) -> pa.Array:
 
 
 def _leaves(table: pa.Table, texts: dict[str, pa.DictionaryArray]) -> pa.Table:
-    """A row for each operator and set of shapes."""
+    """Returns a row for each operator and set of shapes."""
     groups, examples = _groups([texts[name] for name in ("name", "core", *_SIGNATURE)])
     own = {name: column.take(examples) for name, column in texts.items()}
     count = sums(groups, len(examples), _real(table, "count", 1))
@@ -144,7 +144,7 @@ def _timed(table: pa.Table, notes: list[str]) -> pa.Table:
 
 
 def _without_totals(table: pa.Table, notes: list[str]) -> pa.Table:
-    """A row of sums that was added in a spreadsheet has a duration but no operator."""
+    """Drops the rows of sums that were added in a spreadsheet, which have a duration but no operator."""
     if "start" in table.column_names and not table["start"].null_count:
         return table
     texts = [_text(table, name) for name in ("name", "op_type", "core")]

@@ -26,7 +26,7 @@ _IN_ONNX = {
 
 @dataclass(frozen=True)
 class Estimate:
-    """For one execution."""
+    """The estimated work of one execution of a task."""
 
     flops: float | None = None
     bytes: float | None = None
