@@ -1,7 +1,7 @@
 """Errors that users see, each with its exit status. A failed gate is a result, not an error."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 EXIT_PASSED = 0
@@ -64,6 +64,11 @@ class ServerError(GoldrunError):
     """The Prefect server could not be started or reached."""
 
 
+def first_few(items: Sequence[str], most: int, rest: str = " and {count} more") -> str:
+    """Joins the first `most` items with commas, and adds `rest` if any are left out."""
+    return ", ".join(items[:most]) + (rest.format(count=len(items) - most) if len(items) > most else "")
+
+
 def suggest(given: object, choices: Iterable[str], *, most: int = 12) -> str:
     """Returns a sentence with the nearest of `choices`, and the list of them."""
     options = list(choices)
@@ -71,9 +76,8 @@ def suggest(given: object, choices: Iterable[str], *, most: int = 12) -> str:
         return "There are none to choose from."
     by_lower_case = {option.lower(): option for option in options}
     nearest = difflib.get_close_matches(str(given).lower(), by_lower_case, n=1, cutoff=0.5)
-    listing = ", ".join(options[:most]) + (f" and {len(options) - most} more" if len(options) > most else "")
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Use one of: {listing}."
+    return f"{guess}Use one of: {first_few(options, most)}."
 
 
 def explain(error: Exception) -> str:

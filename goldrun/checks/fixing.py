@@ -1,6 +1,7 @@
 """Fixes every file of a run by its hash, so that all stages of all cases see one version of it."""
 
 import hashlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -86,10 +87,8 @@ class FileFixer:
     def plan(self, case: Case) -> CasePlan:
         """Fetches, copies and checks what the case names. A mistake raises ConfigError, with its key."""
         for _ in range(_TRIES - 1):
-            try:
+            with suppress(ChangedFileError):
                 return self._plan(case)
-            except ChangedFileError:
-                continue
         return self._plan(case)
 
 

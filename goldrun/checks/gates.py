@@ -43,7 +43,7 @@ def limits_for(gates: Gates, precision: Precision, tensor: str, *, integral: boo
     return {name: limit for name, limit in (({} if integral else defaults) | given).items() if limit is not None}
 
 
-def _against(value: float, limit: float) -> str:
+def _value_and_limit(value: float, limit: float) -> str:
     """Words a value and its limit, with enough digits to tell them apart."""
     digits = next((n for n in range(3, 17) if f"{value:.{n}g}" != f"{limit:.{n}g}"), 17)
     side = "below" if value < limit else "above" if value > limit else "outside"
@@ -54,7 +54,7 @@ def breach(name: str, value: float, limit: float | None, *, lower: bool = False)
     """Returns a sentence if the value is past the limit. NaN is past every limit."""
     if limit is None or (value >= limit if lower else value <= limit):
         return []
-    return [f"{name} is {_against(value, limit)}"]
+    return [f"{name} is {_value_and_limit(value, limit)}"]
 
 
 def tensor_breaches(metrics: TensorMetrics, divergence: float | None, limits: Mapping[str, float]) -> list[str]:

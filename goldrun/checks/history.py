@@ -19,7 +19,7 @@ from goldrun.store.runs import Row, cases_of, run_ids
 _RUNS_AT_ONCE = 100
 
 
-def _earlier(context: CaseContext, accepted: set[str]) -> list[Row]:
+def _earlier_runs(context: CaseContext, accepted: set[str]) -> list[Row]:
     """Reads the case's earlier runs, as far back as the baseline's window needs."""
     ids, rows, window = run_ids(context.store), list[Row](), context.config.history.window
     while ids and len(baseline_rows(rows, accepted, window)) < window:
@@ -42,7 +42,7 @@ class Past:
 
 def read_past(context: CaseContext, inputs_digest: str) -> Past:
     config, accepted = context.config, accepted_runs(context.store, context.case.id)
-    rows = _earlier(context, accepted)
+    rows = _earlier_runs(context, accepted)
     baseline = baseline_rows(rows, accepted, config.history.window)
     usable = [row for row in rows if row["status"] != "error"]
     limits = limits_from(usable, baseline, inputs_digest, config.history, config.gates.falling_metrics)

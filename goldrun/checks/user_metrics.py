@@ -62,7 +62,7 @@ def _request(config: Config, code: Sequence[SourceFile]) -> tuple[MetricRequest,
     return request, task.timeout_s or config.profile.timeout_s
 
 
-def _ask(request: MetricRequest, timeout_s: float) -> dict[str, list[float]]:
+def _run_metrics(request: MetricRequest, timeout_s: float) -> dict[str, list[float]]:
     with tempfile.TemporaryDirectory(prefix="goldrun-metrics-") as folder:
         Path(folder, "request").write_bytes(pickle.dumps(request))
         result = run_process([sys.executable, "-BPc", _PROGRAM, folder], timeout_s=timeout_s)
@@ -78,7 +78,7 @@ def _ask(request: MetricRequest, timeout_s: float) -> dict[str, list[float]]:
     return scores
 
 
-_check_once = functools.lru_cache(maxsize=32)(_ask)
+_check_once = functools.lru_cache(maxsize=32)(_run_metrics)
 
 
 def check_metrics(config: Config, code: Sequence[SourceFile]) -> None:
@@ -103,5 +103,5 @@ def metric_scores(
         "inputs": Samples(inputs, inputs.names, pairing.samples),
         "labels": labels if labels is None or labels.shape[1] > 1 else labels[:, 0],
     }
-    scores = _ask(replace(request, arguments=arguments), timeout_s)
+    scores = _run_metrics(replace(request, arguments=arguments), timeout_s)
     return {name: Score(*scores[target]) for name, target in config.task.metrics.items()}

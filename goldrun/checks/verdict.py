@@ -118,7 +118,8 @@ def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
             distances.append(0.0)  # NaN in the same places of both.
             continue
         distances.append(metrics.relative_euclidean_distance if metrics else math.inf)
-        differing += [key.name] if breaches else []
+        if breaches:
+            differing.append(key.name)
     return _largest(distances), sorted(set(differing))
 
 

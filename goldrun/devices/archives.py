@@ -86,7 +86,7 @@ class Upload:
             _add(archive, "install", self.script.encode(errors="surrogateescape"))
 
 
-def _copy(source: IO[bytes], target: Path) -> str:
+def _copy_and_hash(source: IO[bytes], target: Path) -> str:
     digest = hashlib.sha256()
     with target.open("wb") as file:
         while block := source.read(1 << 20):
@@ -113,7 +113,7 @@ def unpack(file: IO[bytes], folder: Path) -> None:
                         promised = Counter(re.findall(r"^\\?([0-9a-f]{64}) ", source.read().decode("latin-1"), re.M))
                     else:
                         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                        found[_copy(source, folder / name)] += 1
+                        found[_copy_and_hash(source, folder / name)] += 1
     except (tarfile.TarError, KeyError) as error:
         raise TransientError(f"What came back from the device is damaged: {error}.") from error
     if found != promised:

@@ -13,7 +13,7 @@ from goldrun.schemas.interfaces import CommandResult, Device
 from goldrun.system.process import run_process
 from goldrun.system.progress import log
 
-_LINE_S = 600
+_LINE_TIMEOUT_S = 600
 _LONGEST_PAUSE_S = 60
 
 
@@ -29,7 +29,7 @@ class Board:
 
     def shell(self, script: str, cwd: PurePosixPath, *arguments: str) -> CommandResult:
         return self._device.run(
-            ["sh", "-c", script, "sh", *arguments], cwd=cwd, env=self._config.env, timeout_s=_LINE_S
+            ["sh", "-c", script, "sh", *arguments], cwd=cwd, env=self._config.env, timeout_s=_LINE_TIMEOUT_S
         )
 
     def _failures(self, key: str, lines: Sequence[str], run: Callable[[str], CommandResult]) -> Iterator[str]:
@@ -50,7 +50,7 @@ class Board:
     def recover(self) -> None:
         def on_the_host(line: str) -> CommandResult:
             log.info("recovering %s: %s", self._name, line)
-            return run_process(["sh", "-c", line], cwd=self._config.cwd, timeout_s=_LINE_S)
+            return run_process(["sh", "-c", line], cwd=self._config.cwd, timeout_s=_LINE_TIMEOUT_S)
 
         self.notes += self._failures("recover", self._config.recover, on_the_host)
 

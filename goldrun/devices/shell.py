@@ -146,7 +146,9 @@ class ShellDevice(ABC):
             upload, archive = Upload.of(local, Path(scratch)), Path(scratch, "upload.tar")
             # What the device has kept is checked like the rest. If any of it was altered, everything is sent.
             for reuse in (True, False) if upload.can_reuse else (False,):
-                prepare = f"umask 077; rm -rf {place} && mkdir -p {place} {store}" + f" && ls {store}" * reuse
+                prepare = f"umask 077; rm -rf {place} && mkdir -p {place} {store}"
+                if reuse:
+                    prepare += f" && ls {store}"
                 upload.write(archive, set(self.require("Preparing an upload", self.call(prepare, _SHORT_S)).split()))
                 self.send(archive, staging)
                 install = f"cd {place} && sh install {store} {quote(str(remote))} && rm -rf {place}"
@@ -169,7 +171,9 @@ class ShellDevice(ABC):
         self, argv: Sequence[str], cwd: PurePosixPath, env: Mapping[str, str], timeout_s: float, *, on_link: bool
     ) -> str:
         """Returns a script that runs the command in a process group, and ends it in time or when its link closes."""
-        triggers = [f"sleep {math.ceil(timeout_s + _GRACE_S)}", *["cat <&3"] * on_link]
+        triggers = [f"sleep {math.ceil(timeout_s + _GRACE_S)}"]
+        if on_link:
+            triggers.append("cat <&3")
         exports = "".join(f"export {name}={quote(value)}; " for name, value in env.items())
         return (
             f"{self._stop}; cd {quote(str(cwd))} || exit 127; exec 3<&0; "

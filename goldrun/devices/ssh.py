@@ -21,7 +21,7 @@ _OPTIONS = (
 )  # fmt: skip
 
 #: Trying again would not help after these messages of ssh's. Each has the advice that would.
-_STABLE = {
+_PERMANENT_FAILURES = {
     "IDENTIFICATION HAS CHANGED": "Its host key has changed. If you expected that, remove the old one: ssh-keygen -R.",
     "Host key verification failed": "Its host key is not known. Connect once with ssh, and check the key it shows.",
     "Permission denied|Too many auth": "goldrun never asks for a password. Set identity_file, or use an agent.",
@@ -86,7 +86,7 @@ class SshDevice(ShellDevice):
         said = f"ssh to {self._host} {result.complaint(lines=4)}"
         if result.exit_code == NOT_FOUND:
             return DeviceError(f"{said}\nInstall the OpenSSH client here, and a POSIX `sh` on the device.")
-        for pattern, advice in _STABLE.items():
+        for pattern, advice in _PERMANENT_FAILURES.items():
             # Before the script starts, whatever is printed is ssh's own.
             if result.exit_code == 255 and not started and re.search(pattern, result.output):
                 return DeviceError(f"{said}\n{advice}")

@@ -66,7 +66,7 @@ class Allowances:
         is_recurrent = any(node.op_type in _RECURRENT for node in nodes)
         return _MARGIN * (8 if is_recurrent else 2 if is_composite or is_deep else 1)
 
-    def _of_long_sums(self, piece: Piece, expected: Values) -> float:
+    def _long_sum_error(self, piece: Piece, expected: Values) -> float:
         """Returns the error that a long float32 sum may have, which grows with the root of its length."""
         network = self.replay.network
         if not any(network.nodes[index].op_type.startswith(("Reduce", "Global", "CumSum")) for index in piece.nodes):
@@ -94,5 +94,5 @@ class Allowances:
                     errors.append(error)
                     if not seed and exact.dtype.kind == "f" and _elements_that_count(emulated - counted) >= _FEW:
                         break
-        floor = self.floor if exact.dtype.kind in "fc" else 0
-        return max(floor, self._of_long_sums(piece, exact) * bool(floor), self._margin(piece) * max(errors))
+        scaled = self._margin(piece) * max(errors)
+        return max(self.floor, self._long_sum_error(piece, exact), scaled) if exact.dtype.kind in "fc" else scaled

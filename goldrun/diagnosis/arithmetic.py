@@ -22,14 +22,9 @@ def _keeping_bits(values: Values, bits: int, *, nearest: bool) -> Values:
     return ((raw + np.uint32(nearest << (dropped - 1))) >> dropped << dropped).view(np.float32).reshape(values.shape)
 
 
-def _to_half(values: Values) -> Values:
-    """Rounds to float16. Overflow is a fault, so what would overflow keeps its size."""
-    rounded = values.astype(np.float16).astype(np.float32)
-    return np.where(np.isinf(rounded), values, rounded)
-
-
-def _to_bfloat(values: Values) -> Values:
-    rounded: Values = values.astype(ml_dtypes.bfloat16).astype(np.float32)
+def _rounded_to(values: Values, dtype: type) -> Values:
+    """Rounds to a narrow float. Overflow is a fault, so what would overflow keeps its size."""
+    rounded: Values = values.astype(dtype).astype(np.float32)
     return np.where(np.isinf(rounded), values, rounded)
 
 
@@ -42,8 +37,8 @@ class Format:
     dtype: str | None = None
 
 
-FP16 = Format("fp16", _to_half, 2**-11, "float16")
-BF16 = Format("bf16", _to_bfloat, 2**-8, "bfloat16")
+FP16 = Format("fp16", lambda values: _rounded_to(values, np.float16), 2**-11, "float16")
+BF16 = Format("bf16", lambda values: _rounded_to(values, ml_dtypes.bfloat16), 2**-8, "bfloat16")
 TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=True), 2**-11)
 CUT_TF32 = Format("TF32", lambda values: _keeping_bits(values, 10, nearest=False), 2**-10)
 CUT_BF16 = Format("bf16", lambda values: _keeping_bits(values, 7, nearest=False), 2**-7)

@@ -21,5 +21,6 @@ def error_by_channel(actual: Values, expected: Values) -> tuple[int, list[float]
             axis: np.sqrt(squares.mean(tuple(each for each in range(actual.ndim) if each != axis))) / size
             for axis in axes
         }
-        axis = max(axes, key=lambda axis: np.nan_to_num(errors[axis].max() / errors[axis].mean()) * (1 + (axis == 1)))
+        concentration = {axis: np.nan_to_num(each.max() / each.mean()) for axis, each in errors.items()}
+        axis = max(axes, key=lambda axis: concentration[axis] * (2 if axis == 1 else 1))
     return axis, errors[axis].tolist()

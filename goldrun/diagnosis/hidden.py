@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from goldrun.schemas.errors import first_few
+
 MOST_RUNS = 40
 _HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
 _AMPLIFIED = (
@@ -34,5 +36,5 @@ def describe_hiding(tensors: Sequence[str], watched: Sequence[str] | None, *, ha
         return f"{_HIDDEN} They also pass with none dumped, so it could not be narrowed down."
     harmless = set(watched)
     hiders = [repr(name) for name in tensors if name not in harmless]
-    note = f"{_HIDDEN} It shows unless {', '.join(hiders[:5])}{', ...' if len(hiders) > 5 else ''} is dumped."
+    note = f"{_HIDDEN} It shows unless {first_few(hiders, 5, ', ...')} is dumped."
     return note if has_culprit else f"{note} {_AMPLIFIED}"

@@ -31,7 +31,7 @@ class Suspect:
     allowance: float
 
 
-class _Largest(Arithmetic):
+class _OverflowFinder(Arithmetic):
     """Finds the first value in the piece that float16 cannot hold."""
 
     def __init__(self, replay: Replay) -> None:
@@ -59,11 +59,8 @@ class _Tweak(Arithmetic):
         self._index, self._what, self._amount, self._weights = index, what, np.float32(amount), weights
 
     def operand(self, index: int, name: str, values: Values) -> Values:
-        return (
-            values * (1 + self._amount)
-            if (index, name, self._what) == (self._index, self._weights, "weights")
-            else values
-        )
+        is_scaled = (index, name, self._what) == (self._index, self._weights, "weights")
+        return values * (1 + self._amount) if is_scaled else values
 
     def result(self, index: int, name: str, values: Values) -> Values:
         if index != self._index or self._what == "weights":
@@ -154,7 +151,7 @@ def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough:
                 return Explanation("layout", f"{found.evidence}, and {shapes}")
         return Explanation("unexplained", shapes)
     if _is_half(replay, suspect, precision):
-        replay.evaluate(suspect.piece, watcher := _Largest(replay))
+        replay.evaluate(suspect.piece, watcher := _OverflowFinder(replay))
         if watcher.found:
             index, role, peak = watcher.found
             return Explanation("overflow", f"its {role} reaches {peak:.6g}, and float16 ends at 65504", node=index)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldrun.diagnosis.replay import Values
+from goldrun.schemas.errors import first_few
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,6 @@ def swapped_channels(actual: Values, expected: Values, squares: Values) -> Itera
         moved = np.flatnonzero(source != np.arange(length))
         # Single values match others by chance, so there they must also change places with each other.
         if len(moved) > 1 and (actual.size >= 4 * length or set(source[moved]) == set(moved)):
-            listed = ", ".join(f"{index} holds {source[index]}" for index in moved[:4]) + (
-                ", ..." if len(moved) > 4 else ""
-            )
+            listed = first_few([f"{index} holds {source[index]}" for index in moved], 4, ", ...")
             evidence = f"{len(moved)} channels of axis {axis} are swapped: {listed}"
             yield Explanation("layout", evidence, size_of(ours - right[source]))

@@ -42,9 +42,9 @@ class SampleDiagnosis:
         self._replay = allowances.replay
         self._network = self._replay.network
         self.findings = dict(earlier or {})
-        self._new: list[str] = []
+        self._batch: list[str] = []
 
-    def _limits(self, name: str) -> tuple[float, float] | None:
+    def _int8_range(self, name: str) -> tuple[float, float] | None:
         """Returns an int8 tensor's range if its golden fits, as then only an earlier error can push values past it."""
         dump, golden = self._replay.seen.dumps[name], self._replay.golden(name)
         if dump.quantisation and len(dump.quantisation.scale) == 1:
@@ -59,7 +59,7 @@ class SampleDiagnosis:
             return None
         return (low, high) if low - step <= golden.min(initial=0) and golden.max(initial=0) <= high + step else None
 
-    def _excused(self, piece: Piece, actual: Values, exact: Values) -> Values | None:
+    def _ignored_elements(self, piece: Piece, actual: Values, exact: Values) -> Values | None:
         """Returns a mask of the elements that say nothing about the piece, such as NaN on both sides."""
         if exact.dtype.kind != "f" or (np.isfinite(actual).all() and np.abs(exact).max(initial=0) < LARGEST_HALF):
             return None
@@ -83,8 +83,8 @@ class SampleDiagnosis:
         floor = self._allowances.floor if exact.dtype.kind in "fc" else 0
         if (error := distance(actual, exact)) <= floor or actual.shape != exact.shape:
             return error, Suspect(piece, actual, exact, lambda values: values, floor)
-        excused = self._excused(piece, actual, exact)
-        limits = self._limits(piece.tensor) if exact.dtype.kind == "f" else None
+        excused = self._ignored_elements(piece, actual, exact)
+        limits = self._int8_range(piece.tensor) if exact.dtype.kind == "f" else None
 
         def finish(values: Values) -> Values:
             values = values if limits is None else values.clip(*limits)
@@ -155,7 +155,7 @@ class SampleDiagnosis:
 
     def _clear_copies(self) -> None:
         # The last first, so that a wrong dump is still a culprit when its reader is looked at.
-        for name in reversed(self._new):
+        for name in reversed(self._batch):
             try:
                 copies = self._contradicted(self.findings[name]) if self.findings[name].culprit else set()
             except (ReplayError, ValueError):
@@ -167,7 +167,7 @@ class SampleDiagnosis:
             if finding.diagnosis == "dump_contradicted":
                 self.findings[name] = replace(finding, culprit=False)
 
-    def _named(self, finding: Finding, found: Explanation) -> Finding:
+    def _as_culprit(self, finding: Finding, found: Explanation) -> Finding:
         network = self._network
         working = network.working(finding.piece)
         heavy = [index for index in working if network.nodes[index].op_type in PRODUCTS]
@@ -180,10 +180,10 @@ class SampleDiagnosis:
             finding, culprit=True, diagnosis=found.kind, evidence=found.evidence, operator=network.operator(node)
         )
 
-    def _first_nan(self) -> None:
+    def _blame_first_nan(self) -> None:
         """Blames the operator where NaN first arises, even if it is right for its rounded inputs, as in 0 / 0."""
         downstream = self._network.downstream({name for name, finding in self.findings.items() if finding.culprit})
-        for name, finding in ((name, self.findings[name]) for name in self._new):
+        for name, finding in ((name, self.findings[name]) for name in self._batch):
             if (
                 name not in downstream
                 and finding.local_error is not None
@@ -191,7 +191,7 @@ class SampleDiagnosis:
                 and self._is_spoilt(name)
             ):
                 evidence = "the first NaN or infinity arises here, rightly so for the rounded inputs that it was given"
-                self.findings[name] = self._named(finding, Explanation("nan", evidence))
+                self.findings[name] = self._as_culprit(finding, Explanation("nan", evidence))
                 return
 
     def _has_changed(self, name: str) -> bool:
@@ -203,19 +203,19 @@ class SampleDiagnosis:
     def run(self, only: Collection[str] | None = None) -> dict[str, Finding]:
         """Returns a finding for each dumped tensor. With `only`, the other dumps serve just as inputs."""
         network, findings, cut = self._network, self.findings, self._replay.cut
-        self._new = sorted(cut if only is None else cut & set(only), key=lambda name: (network.producers[name], name))
-        for name in self._new:
+        self._batch = sorted(cut if only is None else cut & set(only), key=lambda name: (network.producers[name], name))
+        for name in self._batch:
             findings[name] = self._judge(network.piece(name, self._replay.cut))
         self._clear_copies()
-        for count, name in enumerate([name for name in self._new if findings[name].culprit]):
+        for count, name in enumerate([name for name in self._batch if findings[name].culprit]):
             _, suspect = self._examine(findings[name].piece)
             with np.errstate(all="ignore"):
                 found = explain(self._replay, suspect, self._allowances.precision, thorough=count < _MOST_THOROUGH)
-            findings[name] = self._named(findings[name], found)
+            findings[name] = self._as_culprit(findings[name], found)
         if any(map(self._is_spoilt, cut & set(network.outputs))):
-            self._first_nan()
+            self._blame_first_nan()
         heirs = network.downstream({name for name, finding in findings.items() if finding.culprit})
-        for name in heirs.intersection(self._new):
+        for name in heirs.intersection(self._batch):
             if findings[name].diagnosis in (None, "not_replayed") and self._has_changed(name):
                 findings[name] = replace(findings[name], diagnosis="inherited", evidence=None)
         return findings

@@ -20,7 +20,7 @@ _SERIAL = re.compile(r"_\d+")
 UNDECLARED = "Its work is unknown. Call goldrun_work in the region, or name it after an operator of the reference."
 
 
-def _stem(text: str, known: Container[str]) -> str | None:
+def _known_prefix(text: str, known: Container[str]) -> str | None:
     """Returns the longest known name that the text is, or begins with as a whole word."""
     ends = [len(text), *reversed([match.start() for match in re.finditer(r"[\W_]", text)])]
     return next((text[:end] for end in ends if text[:end] in known and not _SERIAL.fullmatch(text, end)), None)
@@ -40,7 +40,7 @@ class _Owners:
                 self.readers[name].append(index)
         outputs = (name for kernel in kernels if kernel.origin for name in kernel.origin.outputs)
         #: The runtime still stores these tensors of the model, so no kernel can have fused them away.
-        self.stored = {_stem(name, self.known) for name in outputs} | set(workload.outputs)
+        self.stored = {_known_prefix(name, self.known) for name in outputs} | set(workload.outputs)
         self.of: dict[int, int] = {}
         self.held: dict[int, list[int]] = defaultdict(list)
 
@@ -55,15 +55,16 @@ class _Owners:
         """Yields a rank and a node for each node that the kernel's names point at. The lowest rank is the surest."""
         if kernel.origin is None:
             name = next((name for name in (kernel.name, kernel.name.partition("/")[2]) if name in self.known), None)
-            yield from [(0, self.named[name] if name in self.named else self.producers[name])] if name else ()
+            if name:
+                yield 0, self.named[name] if name in self.named else self.producers[name]
             return
         for text in (kernel.name, *kernel.origin.names):
-            stem = _stem(text, self.known)
+            stem = _known_prefix(text, self.known)
             if stem in self.named and (stem == text or not _CONVERTS.search(text)):
                 yield int(stem != text), self.named[stem]
             elif stem and not _CONVERTS.search(text):
                 yield 3, self.producers[stem]
-        for stem in (_stem(text, self.known) for text in kernel.origin.outputs):
+        for stem in (_known_prefix(text, self.known) for text in kernel.origin.outputs):
             if stem in self.producers:
                 yield 2, self.producers[stem]
 

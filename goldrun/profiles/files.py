@@ -33,7 +33,7 @@ _SIGNATURES = {
 _REPEATED = [each.name for each in OPS if each.type == pa.string() and each.name != "name"]
 _LARGEST_JSON = 1 << 30
 _NO_PEAKS = "Utilisation needs the device's peaks: give --peak-gflops and --peak-bandwidth-gb-s."
-_UNUSED = "The peaks that were given are not used, as the file's shares are of its own."
+_PEAKS_UNUSED = "The peaks that were given are not used, as the file's shares are of its own."
 _BEATEN = "The operators ran faster than the peak. Correct --peak-gflops, which is in 10^9 operations a second."
 
 
@@ -108,20 +108,22 @@ def _with_peaks(recording: Recording, given: Peaks) -> Recording:
     """Sets the recording's peaks. Those that are `given` win over those that the file implies."""
     own, is_given = recording.peaks, bool(given.flops_per_s or given.bytes_per_s)
     if "raw_flops" in recording.relative:
-        return replace(recording, peaks=replace(own, note=_UNUSED if is_given else None))
+        return replace(recording, peaks=replace(own, note=_PEAKS_UNUSED if is_given else None))
     rate, bandwidth = given.flops_per_s or own.flops_per_s, given.bytes_per_s or own.bytes_per_s
     is_implied = (rate, bandwidth) != (given.flops_per_s, given.bytes_per_s)
-    source = " and ".join(["given"] * is_given + ["profile"] * is_implied) or None
+    source = " and ".join(name for name, applies in (("given", is_given), ("profile", is_implied)) if applies) or None
     flops, time_ps = (pc.sum(recording.leaves[name]).as_py() or 0 for name in ("raw_flops", "raw_time"))
     is_beaten = flops > (given.flops_per_s or 0) * time_ps / PS_PER_S > 0
     peaks = Peaks(rate, bandwidth, source, None if rate and bandwidth else _NO_PEAKS)
-    return replace(recording, peaks=peaks, notes=(*recording.notes, *[_BEATEN] * is_beaten))
+    return replace(recording, peaks=peaks, notes=(*recording.notes, _BEATEN) if is_beaten else recording.notes)
 
 
 def import_profile(path: Path, out: Path, given: Peaks, warmup: int) -> tuple[pa.Table, list[Path]]:
     """Imports a profile into `out`, and returns its tree and the files that were written."""
     recording = _with_peaks(read_profile(path, warmup), given)
-    written = [out / name for name in (OPS_FILE, OP_PROFILE_FILE, *[TRACE_FILE] * (recording.timeline is not None))]
+    written = [out / OPS_FILE, out / OP_PROFILE_FILE]
+    if recording.timeline is not None:
+        written.append(out / TRACE_FILE)
     if any(each.exists() and each.samefile(path) for each in written):
         raise InputError(f"{path} would be overwritten. Choose another --out.")
     if (out / "cases.parquet").exists():

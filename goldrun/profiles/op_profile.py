@@ -93,7 +93,7 @@ def read_op_profile(document: Mapping[str, Any]) -> Recording:
     peaks, top = _implied_peaks(root), root.metrics
     total_ps = top.raw_time or PS_PER_S
     # An old file may hold shares alone. They go through the same sums, against a peak of 1.
-    relative = ("raw_time",) * (not top.raw_time)
+    relative: tuple[str, ...] = () if top.raw_time else ("raw_time",)
     if not peaks.flops_per_s and top.flops > 0:
         relative, peaks = (*relative, "raw_flops", "raw_bytes_accessed"), Peaks(1, 1)
 
@@ -136,14 +136,14 @@ def read_op_profile(document: Mapping[str, Any]) -> Recording:
     left = amounts(top) - sum(amounts(category.metrics) for category in root.children)
     if root.children and left[0] > 1e-6 * total_ps:
         leaves.append(leaf(_UNLISTED, _Node(name=_UNLISTED), np.where(left > 1e-9 * amounts(top), left, 0)))
-    notes = ("The file holds shares but no absolute figures.",) * bool(relative)
+    notes = ("The file holds shares but no absolute figures.",) if relative else ()
     return Recording(pa.Table.from_pylist(leaves, LEAVES), idle_ps, peaks=peaks, notes=notes, relative=relative)
 
 
 def _node(row: Mapping[str, Any], children: list[Any], count: int, unit_ps: float) -> dict[str, Any]:
     """Makes a node of the op_profile. Protobuf has no null, so what is unknown becomes 0."""
     time_ps, flops = row["raw_time"] or (row["time"] or 0) * unit_ps, row["flops"] or 0
-    occurrences = min(round(row["count"] or 0), 2**32 - 1) * (row["level"] != "total")
+    occurrences = 0 if row["level"] == "total" else min(round(row["count"] or 0), 2**32 - 1)
     metrics = {
         "flops": min(flops, row["time"] or 0),
         "uncappedFlops": flops,
@@ -187,7 +187,8 @@ def write_op_profile(tree: pa.Table, path: Path) -> None:
             node(head, [node(row, [], 0) for row in own.slice(0, _MOST_CHILDREN).to_pylist()], len(own))
             for head, own in _groups(tree)
         ]
-        children += [node(idle | {"name": _IDLE}, [], 0)] * (with_idle and idle["time"] is not None)
+        if with_idle and idle["time"] is not None:
+            children.append(node(idle | {"name": _IDLE}, [], 0))
         children.sort(key=lambda child: -child["metrics"]["rawTime"])
         own = {"name": name, "time": 1 / scale, "raw_time": (total["raw_time"] or 0) / scale}
         return node(

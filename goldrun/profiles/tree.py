@@ -60,7 +60,7 @@ def _with_ratios(tree: pa.Table, peaks: Peaks, relative: Sequence[str]) -> pa.Ta
     is_open = ~(computing_s + moving_s > 0)
     columns = {name: nullable(values) for name, values in ratios.items()}
     columns["bound"] = pa.array(["memory", "compute", None]).take(np.where(is_open, 2, computing_s >= moving_s))
-    for name in (*relative, *["intensity"] * bool(relative)):
+    for name in (*relative, "intensity") if relative else ():
         columns[name] = pa.nulls(len(tree), pa.float64())
     return pa.table([columns[name] if name in columns else tree[name] for name in OPS.names], schema=OPS)
 

@@ -188,12 +188,8 @@ class CommandDeviceConfig(RemoteDeviceConfig):
 
     @model_validator(mode="after")
     def _has_placeholders(self) -> Self:
-        for key, needed in (
-            ("run", ["{command}"]),
-            ("push", ["{local}", "{remote}"]),
-            ("pull", ["{local}", "{remote}"]),
-        ):
-            for placeholder in needed:
+        for key in ("run", "push", "pull"):
+            for placeholder in ["{command}"] if key == "run" else ["{local}", "{remote}"]:
                 if not any(placeholder in word for word in getattr(self, key)):
                     raise mistake(f'needs "{placeholder}" among its arguments.', key)
         return self

@@ -77,7 +77,7 @@ class InputConfig(Section):
         return self
 
 
-def _typed(declaration: Any) -> Any:
+def _from_shorthand(declaration: Any) -> Any:
     """`float32 [N, 1]` stands for a dtype and a shape, and `float32` for a scalar."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[(.*)\])?\s*", declaration) if isinstance(declaration, str) else None
     return {"dtype": match[1], "shape": (match[2] or "").replace(",", " ").split()} if match else declaration
@@ -239,7 +239,7 @@ class Config(Section):
     """What is built and run."""
     dims: dict[str, Annotated[PositiveInt, BeforeValidator(_filled_in)]] = {}
     """Sizes for the names in shapes and for the model's own open dimensions."""
-    inputs: dict[str, Annotated[InputConfig, BeforeValidator(_typed)]] = {}
+    inputs: dict[str, Annotated[InputConfig, BeforeValidator(_from_shorthand)]] = {}
     """Inputs by name, each with these keys or as `float32 [N, 1]`. Those of a model that are left out are seeded."""
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """How many samples to use. The default is all that the files hold, or one."""

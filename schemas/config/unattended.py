@@ -143,7 +143,7 @@ class Publish(Section):
         return self
 
 
-def _place(text: object) -> object:
+def _url_or_path(text: object) -> object:
     return {"url" if "://" in text else "path": text} if isinstance(text, str) else text
 
 
@@ -226,10 +226,10 @@ class ValidationConfig(Section):
     """Between the two models' outputs, where there is no task metric. The default is the gates' limits."""
 
 
-def _as(key: str) -> BeforeValidator:
+def _text_stands_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
 
-ScheduleField = Annotated[Schedule, _as("cron")]
-PublishField = Annotated[Publish, BeforeValidator(_place)]
-ExecutorField = Annotated[Executor, BY_KIND, _as("kind")]
+ScheduleField = Annotated[Schedule, _text_stands_for("cron")]
+PublishField = Annotated[Publish, BeforeValidator(_url_or_path)]
+ExecutorField = Annotated[Executor, BY_KIND, _text_stands_for("kind")]

@@ -24,11 +24,8 @@ def metric_outcomes(config: Config, metrics: Mapping[str, tuple[float, float]]) 
     gates, found = config.gates, []
     for name, (old, new) in metrics.items():
         word = "rise" if name in gates.falling_metrics else "drop"
-        own = (
-            getattr(gates.metrics.get(name), word, None)
-            if name in gates.metrics
-            else getattr(gates, f"{name}_drop", None)
-        )
+        gate = gates.metrics.get(name)
+        own = getattr(gate, word) if gate else getattr(gates, f"{name}_drop", None)
         worsening = round(new - old if word == "rise" else old - new, 12)
         limit = config.validation.metric_drop if own is None else own
         what = f"the {word} in {name} from the baseline's {old:.4g} to {new:.4g}"

@@ -12,7 +12,7 @@ _FIRST_LOOK = 6
 _GROWTH = 1.5
 
 
-def _within(t: float, freedom: int) -> float:
+def _t_coverage(t: float, freedom: int) -> float:
     """Returns the share of Student's distribution between -t and t, by its finite series."""
     angle = math.atan(t / math.sqrt(freedom))
     term, total = math.cos(angle) if freedom % 2 else 1.0, 0.0
@@ -25,11 +25,11 @@ def critical_t(confidence: float, freedom: int) -> float:
     low, high = 0.0, 1e6
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (middle, high) if _within(middle, freedom) < confidence else (low, middle)
+        low, high = (middle, high) if _t_coverage(middle, freedom) < confidence else (low, middle)
     return high
 
 
-def _look(ratios: Sequence[float], risk: float, min_effect: float) -> SpeedRatio:
+def _estimate_ratio(ratios: Sequence[float], risk: float, min_effect: float) -> SpeedRatio:
     logs = list(map(math.log, ratios))
     mean = statistics.fmean(logs)
     if len(logs) < _FIRST_LOOK:
@@ -57,7 +57,7 @@ def compare_speed(
     deadline, look, wanted = clock() + settings.budget_s, 1, _FIRST_LOOK
     while True:
         ratios += sample(wanted - len(ratios), deadline - clock())
-        found = _look(ratios, (1 - settings.confidence) / (look * (look + 1)), settings.min_effect)
+        found = _estimate_ratio(ratios, (1 - settings.confidence) / (look * (look + 1)), settings.min_effect)
         if found.change != "inconclusive" or clock() >= deadline or len(ratios) < wanted:
             return found
         look, wanted = look + 1, 2 * math.ceil(wanted * _GROWTH / 2)

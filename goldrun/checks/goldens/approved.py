@@ -93,7 +93,7 @@ def approved_goldens(
             raise error
         store.skip(error)
     if found is None:
-        problem = f"No goldens are approved for {case_id}" + f" from the run {golden.run}" * bool(golden.run)
+        problem = f"No goldens are approved for {case_id}" + (f" from the run {golden.run}" if golden.run else "")
         if earlier:
             hashes = f"{earlier[0].inputs_hash[:8]}, not {inputs_hash[:8]}"
             problem = f"The goldens approved for {case_id} are for other inputs ({hashes})"
@@ -105,5 +105,5 @@ def approved_goldens(
         f"The model has changed ({found.model_hash[:8]} to {model_hash[:8]}) since {found.approved_by} approved the "
         f"goldens on {found.approved_at:%Y-%m-%d}."
     )
-    notes = (note,) * (found.model_hash != model_hash)
+    notes = (note,) if found.model_hash != model_hash else ()
     return Goldens(tensors, found.tensors_hash, True, found.model_hash, notes, found.outputs)

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from goldrun.checks.goldens.approved import APPROVAL, RECORD, TENSORS, Approval, approvals_of
-from goldrun.schemas.errors import InputError, explain
+from goldrun.schemas.errors import InputError, explain, first_few
 from goldrun.store.layout import Store, new_run_id
 from goldrun.store.results import CaseFolder
 from goldrun.store.runs import Row, cases_of
@@ -33,7 +33,7 @@ class Proposal:
         return str(self.row["model_hash"] or self.row["build_hash"])
 
 
-def _tensors(folder: CaseFolder) -> tuple[TensorFolder, tuple[str, ...]]:
+def _tensors_to_approve(folder: CaseFolder) -> tuple[TensorFolder, tuple[str, ...]]:
     """Returns the dumps merged with the timed execution's outputs, which win, and the names of those outputs."""
     merged, outputs = TensorFolder(folder.path), TensorFolder.read(folder.outputs)
     for part in [TensorFolder.read(folder.dumps), outputs] if folder.dumps.exists() else [outputs]:
@@ -41,10 +41,6 @@ def _tensors(folder: CaseFolder) -> tuple[TensorFolder, tuple[str, ...]]:
             merged.add(replace(tensor, file=f"{part.folder.name}/{tensor.file}"))
             merged.open(*tensor.key)
     return merged, tuple(outputs.names)
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
 def _differences(new: TensorFolder, old: TensorFolder) -> Iterator[str]:
@@ -57,10 +53,11 @@ def _differences(new: TensorFolder, old: TensorFolder) -> Iterator[str]:
         )
         distances[key.name] = max(distances.get(key.name, 0), distance)
     changed = sorted((name for name in distances if distances[name]), key=lambda name: -distances[name])
-    most = _listed([f"{name} by {distances[name]:.2g}" for name in changed])
-    yield f"{len(changed)} of {len(distances)} tensors change" + f": {most}" * bool(changed)
+    most = first_few([f"{name} by {distances[name]:.2g}" for name in changed], 4)
+    yield f"{len(changed)} of {len(distances)} tensors change" + (f": {most}" if changed else "")
     for word, these in (("new", set(new.names) - set(old.names)), ("gone", set(old.names) - set(new.names))):
-        yield from [f"{word}: {_listed(sorted(these))}"] * bool(these)
+        if these:
+            yield f"{word}: {first_few(sorted(these), 4)}"
 
 
 def _propose(store: Store, row: Row) -> Proposal:
@@ -69,7 +66,7 @@ def _propose(store: Store, row: Row) -> Proposal:
         if row["status"] == "error" and folder.path.exists():
             return Proposal(row, None, (), ("it made no outputs, and is left out",))
         raise InputError(f"The tensors of {row['run_id']} have been freed. Run the config again, and approve that run.")
-    proposal = Proposal(row, *_tensors(folder), ())
+    proposal = Proposal(row, *_tensors_to_approve(folder), ())
     tensors, earlier = proposal.tensors, approvals_of(store, row["name"], row["case_id"])
     assert tensors
     if last := next((each for each in earlier if each.inputs_hash == row["inputs_hash"]), None):
@@ -81,13 +78,13 @@ def _propose(store: Store, row: Row) -> Proposal:
         if last.model_hash != proposal.model_hash:
             sentences.append(f"the model has changed, from {last.model_hash[:8]} to {proposal.model_hash[:8]}")
     else:
-        count = f"{len(tensors.names)} tensor{'s' * (len(tensors.names) != 1)}"
-        sentences = [f"first goldens{' for these inputs' * bool(earlier)}: {count}"]
+        count = "1 tensor" if len(tensors.names) == 1 else f"{len(tensors.names)} tensors"
+        sentences = [f"first goldens for these inputs: {count}" if earlier else f"first goldens: {count}"]
     if row["status"] == "failed":
         sentences.append(f"it failed: {row['reason'].splitlines()[0]}")
     sides = {key: operand(tensors, *key) for key in tensors.tensors if key.name in proposal.outputs}
     if spoilt := list(dict.fromkeys(key.name for key, side in sides.items() if measure(side, side).actual_nan_count)):
-        sentences.append(f"NaN in {_listed(spoilt)}, which no later run will match")
+        sentences.append(f"NaN in {first_few(spoilt, 4)}, which no later run will match")
     return replace(proposal, sentences=tuple(sentences))
 
 

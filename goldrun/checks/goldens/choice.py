@@ -5,11 +5,11 @@ from pathlib import Path
 from goldrun.checks.batches import plan_batches
 from goldrun.checks.goldens.approved import approved_goldens
 from goldrun.checks.goldens.command import command_goldens
-from goldrun.checks.goldens.directory import directory_goldens
 from goldrun.checks.goldens.reference import reference_goldens
 from goldrun.runtimes.context import CaseContext
 from goldrun.schemas.config.root import ApprovedGolden, CommandGolden, Config, DirectoryGolden
 from goldrun.schemas.records import Build, Goldens, InputSet
+from goldrun.system.hashing import path_digest
 
 
 def goldens_need_build(config: Config) -> bool:
@@ -20,7 +20,7 @@ def goldens_need_build(config: Config) -> bool:
 def case_goldens(context: CaseContext, inputs: InputSet, build: Build | None, run_id: str, scratch: Path) -> Goldens:
     config, store = context.config, context.store
     if isinstance(config.golden, DirectoryGolden):
-        return directory_goldens(config.golden.path)
+        return Goldens(config.golden.path, path_digest(config.golden.path))
     if isinstance(config.golden, CommandGolden):
         return command_goldens(config.golden, config, inputs, context.facts, store.cache, scratch)
     if isinstance(config.golden, ApprovedGolden):

@@ -7,20 +7,15 @@ from pathlib import Path
 from goldrun.data.files import visible_entries
 from goldrun.schemas.config.root import Config, DirectoryGolden
 from goldrun.schemas.errors import InputError
-from goldrun.schemas.records import Goldens, ModelFacts, Operator
+from goldrun.schemas.records import ModelFacts, Operator
 from goldrun.schemas.tensors import RawTensor, StoredTensor
 from goldrun.store.cache import Cache
-from goldrun.system.hashing import path_digest
 from goldrun.tensors.dump_formats import dumped_samples
 from goldrun.tensors.elements import open_logical, open_stored
 from goldrun.tensors.files import FolderReader, named_tensors
 from goldrun.tensors.manifest import MANIFEST, TensorFolder
 from goldrun.tensors.names import TensorNames
 from goldrun.tensors.npy import Array, ArrayFile
-
-
-def directory_goldens(folder: Path) -> Goldens:
-    return Goldens(folder, path_digest(folder))
 
 
 @dataclass

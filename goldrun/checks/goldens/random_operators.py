@@ -7,7 +7,7 @@ from goldrun.models.network import Network
 _ADVICE = ", so no two runs agree. Set the input that scales that noise to 0, or export the noise as an input"
 
 
-def _reached(network: Network, silent: Collection[str]) -> dict[str, str]:
+def _noise_sources(network: Network, silent: Collection[str]) -> dict[str, str]:
     """Maps each random tensor to the operator that draws its numbers. A `silent` tensor or a shape stops them."""
     sources: dict[str, str] = {}
     for node in network.nodes:
@@ -18,10 +18,10 @@ def _reached(network: Network, silent: Collection[str]) -> dict[str, str]:
     return sources
 
 
-def left_to_chance(network: Network, zeros_among: Callable[[list[str]], Iterable[str]]) -> dict[str, str]:
+def random_tensors(network: Network, zeros_among: Callable[[list[str]], Iterable[str]]) -> dict[str, str]:
     """Says why each random tensor has no golden. A product that `zeros_among` finds to be all zeros is not random."""
-    products = [name for name in _reached(network, ()) if network.nodes[network.producers[name]].op_type == "Mul"]
+    products = [name for name in _noise_sources(network, ()) if network.nodes[network.producers[name]].op_type == "Mul"]
     return {
         name: f"it depends on the random numbers of {source}{_ADVICE if name in network.outputs else ''}"
-        for name, source in _reached(network, set(zeros_among(products)) if products else ()).items()
+        for name, source in _noise_sources(network, set(zeros_among(products)) if products else ()).items()
     }

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldrun.checks.goldens.random_operators import left_to_chance
+from goldrun.checks.goldens.random_operators import random_tensors
 from goldrun.models.network import Network
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.executions import Dump
@@ -34,7 +34,7 @@ def write_goldens(
             found = compute(Batch(request.inputs.first(_NOISE_SAMPLES), tuple(names))).tensors
             return set(names) - {each.name for each in found if load(open_stored(each)).any()}
 
-        reasons = left_to_chance(Network(graph), zeros_among) if model.describe().random_operators else {}
+        reasons = random_tensors(Network(graph), zeros_among) if model.describe().random_operators else {}
         raw = compute(request.batch, further_samples)
         steady = tuple(each for each in raw.tensors if each.name not in reasons)
         convert_dumps(RawDumps(steady, raw.skipped | reasons), folder)

@@ -38,7 +38,7 @@ def _why_so_few(count: Count, expected: Expectation) -> str:
         return "The model computes in integers, and this event counts only floating point."
     if count.event == "PAPI_DP_OPS":
         words = "is single precision" if expected.precision == "fp32" else f"computes in {expected.precision}"
-        advice = " Count PAPI_SP_OPS." * (expected.precision == "fp32")
+        advice = " Count PAPI_SP_OPS." if expected.precision == "fp32" else ""
         return f"The model {words}, and this event counts double precision, as in the code around the model.{advice}"
     if expected.precision != "fp32":
         return f"The model computes in {expected.precision}, which this event does not count."
@@ -51,7 +51,8 @@ def _against_the_estimate(count: Count, value: float, expected: Expectation) -> 
     yield "It is a count for one inference, not a rate."
     if expected.flops is None:
         yield "There is no model to estimate the operations from."
-        yield from [_why_so_few(count, expected)] * bool(expected.accelerator)
+        if expected.accelerator:
+            yield _why_so_few(count, expected)
         return
     ratio, estimate = value / expected.flops, f"the model's estimated {expected.flops:.3g} operations"
     if ratio < _AGREES[0]:
@@ -72,8 +73,9 @@ def _sentences(count: Count, value: float, expected: Expectation) -> Iterator[st
         yield "It counts instructions, of which a vector one does many operations."
     if count.scope == "calling thread":
         share = f", which used {count.thread_share:.0%} of the CPU time" if count.thread_share is not None else ""
-        advice = " To count it all, set the device's threads to 1 or use perf." * ((count.thread_share or 0) < 0.95)
-        yield f"Only the calling thread was counted{share}.{advice}"
+        yield f"Only the calling thread was counted{share}."
+        if (count.thread_share or 0) < 0.95:
+            yield "To count it all, set the device's threads to 1 or use perf."
     if count.running_share is not None and count.running_share < 1:
         yield f"It was multiplexed: counted for {count.running_share:.0%} of the time, and scaled up."
 

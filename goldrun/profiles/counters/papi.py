@@ -66,7 +66,7 @@ def why_disabled(components: str) -> str | None:
 
 
 def probe_papi(site: Site, library: str | None, events: Sequence[str], *, describes: bool = False) -> PapiProbe:
-    presets = [event for event in events if event.startswith("PAPI_")] * describes
+    presets = [event for event in events if event.startswith("PAPI_")] if describes else []
     files = papi_files(library, events, others=OPERATION_PRESETS, describe=presets)
     try:
         folder = site.execute("papi", lambda _: [site.python, "-B", PROGRAM], files=files, timed=False)
@@ -76,7 +76,7 @@ def probe_papi(site: Site, library: str | None, events: Sequence[str], *, descri
     except (DeviceError, FileNotFoundError):
         found = {"problem": f"it is called from Python, and {site.python!r} did not run on the device"}
     if problem := found.get("problem"):
-        advice = "; install PAPI, or set the device's papi_library" * ("not loaded" in problem)
+        advice = "; install PAPI, or set the device's papi_library" if "not loaded" in problem else ""
         return PapiProbe(problems=dict.fromkeys(events, problem + advice))
     disabled = why_disabled(found["components"])
     problems = {event: found["problems"][papi_name(event)] for event in events}

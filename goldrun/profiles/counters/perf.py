@@ -81,7 +81,7 @@ def read_stat(text: str, separator: str = ";") -> dict[str, Reading]:
     return {event: joined([*parts.values()]) for event, parts in rows.items()}
 
 
-def _tried(folder: Path, number: int) -> str | None:
+def _probe_problem(folder: Path, number: int) -> str | None:
     log, table = folder / f"{number}.log", folder / f"{number}.csv"
     if not log.exists():
         return "it is not installed"
@@ -97,7 +97,7 @@ def probe_perf(site: Site, events: Sequence[str]) -> PerfProbe:
     formulas = {event: _formula(event) for event in events}
     names = list(dict.fromkeys(name for formula in formulas.values() for name in formula))
     folder = site.execute("perf", lambda _: ["sh", "perf.sh", "probe", *names], files=FILES, timed=False)
-    tried = {name: _tried(folder, number) for number, name in enumerate(names)}
+    tried = {name: _probe_problem(folder, number) for number, name in enumerate(names)}
     countable, problems = {}, {}
     for event, formula in formulas.items():
         # A CPU without AVX-512 has no event for it.

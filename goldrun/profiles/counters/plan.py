@@ -38,10 +38,9 @@ def _why_not(event: str, papi: PapiProbe | None, perf: PerfProbe | None) -> str:
     if perf:
         reasons.append(f"Through perf, {perf.problems[event]}.")
     if papi and papi.version and event in OPERATION_PRESETS:
-        if others := [preset for preset in papi.operation_presets if preset != event]:
-            reasons += [f"{event} does not exist on this CPU, but these do: {', '.join(others)}."] * (
-                event in papi.problems
-            )
+        others = [preset for preset in papi.operation_presets if preset != event]
+        if others and event in papi.problems:
+            reasons.append(f"{event} does not exist on this CPU, but these do: {', '.join(others)}.")
         elif not papi.operation_presets:
             reasons.append("No preset for floating-point operations counts here, as in most virtual machines.")
     return " ".join(["It cannot be counted.", *reasons])

@@ -82,7 +82,9 @@ class AisBench:
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
         count, rest = profile.warmup + profile.runs, inputs.samples > 1
-        lines = [self._command(site, "first", 0, count), *[self._command(site, "all", None, 1)] * rest]
+        lines = [self._command(site, "first", 0, count)]
+        if rest:
+            lines.append(self._command(site, "all", None, 1))
         folder = site.execute("timing", lambda _: ["sh", "-c", " && ".join(map(join, lines))], files={}, timed=True)
         try:
             listed = json.loads((folder / "first_summary.json").read_bytes())["npu_compute_time_list"]

@@ -72,7 +72,7 @@ def exported_profile(execution: Path, app: AscendAppConfig) -> Path:
         result = on_host(app, [word.replace("{folder}", moved) for word in app.export_profile])
         shutil.move(moved, recorded)
     if result.exit_code or not _is_exported(recorded):
-        advice = f"\n{INSTALL}" * (result.exit_code == NOT_FOUND)
+        advice = f"\n{INSTALL}" if result.exit_code == NOT_FOUND else ""
         said = f"{app.export_profile[0]} on the host {result.complaint()}{advice}"
         raise DeviceError(f"The profile is empty, or could not be exported. {said}").with_log("export", result.output)
     return recorded

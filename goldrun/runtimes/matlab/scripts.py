@@ -76,12 +76,12 @@ def run_script(
         lines.append(f"  args{{{number}}} = {f'gpuArray({value})' if each.on_gpu else value};")
     on_gpu = app.target == "cuda"
     lines += [
-        *["  gpu = gpuDevice;"] * on_gpu,
+        *(["  gpu = gpuDevice;"] if on_gpu else []),
         f"  results = cell(1, {len(results)});",
         f"  for iteration = 1:(1 + (sample == 0) * {iterations - 1})",
         "    started = tic;",
         f"    [results{{:}}] = {app.function}_mex(args{{:}});",
-        *["    wait(gpu);"] * on_gpu,
+        *(["    wait(gpu);"] if on_gpu else []),
         "    seconds = toc(started);",
         "    if sample == 0, fprintf(report, 'iteration %.0f\\n', seconds * 1e9); end",
         "  end",

@@ -8,10 +8,10 @@ from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 from goldrun.schemas.records import Timing
 
-_WHOLE = (
+_WHOLE_PROCESS_NOTE = (
     "The app does not time itself with goldrun.h, so each latency is a whole process's, with its start-up and files."
 )
-_COARSE = "The device's shell has only a 10 ms clock, so every latency is the mean of them all."
+_COARSE_CLOCK_NOTE = "The device's shell has only a 10 ms clock, so every latency is the mean of them all."
 
 
 @dataclass
@@ -51,8 +51,8 @@ def _process_times(path: Path) -> tuple[list[float], tuple[str, ...]]:
     times_ms = [Decimal(value) * Decimal("1e3" if is_coarse else "1e-6") for _, value in stamps]
     spans_ms = [float(end - start) for start, end in zip(times_ms[::2], times_ms[1::2], strict=True)]
     if is_coarse:
-        return [max(sum(spans_ms), 10) / len(spans_ms)] * len(spans_ms), (_WHOLE, _COARSE)
-    return spans_ms, (_WHOLE,)
+        return [max(sum(spans_ms), 10) / len(spans_ms)] * len(spans_ms), (_WHOLE_PROCESS_NOTE, _COARSE_CLOCK_NOTE)
+    return spans_ms, (_WHOLE_PROCESS_NOTE,)
 
 
 def read_timing(folder: Path, warmup: int, runtime: dict[str, str]) -> Timing:

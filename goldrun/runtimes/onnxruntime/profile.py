@@ -14,7 +14,7 @@ import numpy as np
 from goldrun.models.operations import LOOKUPS, VIEWS, Operation, count_operations, is_product
 from goldrun.runtimes.intervals import union_length
 from goldrun.runtimes.recording import Recording, recording_of
-from goldrun.schemas.errors import DeviceError, InputError
+from goldrun.schemas.errors import DeviceError, InputError, first_few
 from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime, Origin, Slice
 
@@ -52,7 +52,7 @@ def _fallback(kernels: Sequence[Event], provider: str) -> tuple[tuple[str, ...],
         raise DeviceError(f"{provider} took none of the model's nodes, so all ran on {others}. Change app.provider.")
     notes = []
     for other, names in left.items():
-        listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+        listed = first_few(names, 5, ", ...")
         notes.append(f"{len(names)} of {len(nodes)} nodes fell back from {provider} to {other}: {listed}.")
     return tuple(left.get("the CPU", ())), tuple(notes)
 
@@ -118,7 +118,7 @@ def _with_device_times(kernels: list[Event], events: Sequence[Event]) -> list[Ev
     return nodes if launched else None
 
 
-def _undivided(total_ps: float, count: int, on_cpu: tuple[str, ...] = (), notes: Sequence[str] = ()) -> OperatorProfile:
+def _one_row(total_ps: float, count: int, on_cpu: tuple[str, ...] = (), notes: Sequence[str] = ()) -> OperatorProfile:
     """Returns a profile with one row for all operators, since without a row their time would count as idle."""
     everything = OperatorTime("all operators", "(not timed)", total_ps, count, note=_LAUNCHES_ONLY, origin=Origin())
     return OperatorProfile(total_ps, (everything,), on_cpu, (*notes, _LAUNCHES_ONLY))
@@ -163,7 +163,7 @@ def read_trace(path: Path, warmup: int, provider: str = _CPU) -> OperatorProfile
     per_run_ps = _PS_PER_US / len(runs)
     total_ps, fallback = sum(length for _, length in runs) * per_run_ps, _fallback(_kernels(events), provider)
     if (kernels := _with_device_times(_outermost(_kernels(events), runs[0][0]), events)) is None:
-        return _undivided(total_ps, 1, *fallback)
+        return _one_row(total_ps, 1, *fallback)
     executions: dict[tuple[str, str], list[Event]] = {}
     for event in kernels:
         executions.setdefault(_identity(event), []).append(event)
@@ -192,7 +192,7 @@ def _bytes_moved(op_type: str, event: Event) -> float | None:
     if (listed := _listed_bytes(event)) is None:
         return None
     if op_type in VIEWS | LOOKUPS:
-        return 2 * float(event["args"]["output_size"]) * (op_type in LOOKUPS)
+        return 2 * float(event["args"]["output_size"]) if op_type in LOOKUPS else 0.0
     has_weights = any(len(shape) > 1 or op_type == "MatMul" for _, shape in inputs[1:])
     if has_weights or not is_product(op_type):
         return listed
@@ -225,7 +225,7 @@ def read_recording(events: Sequence[Event], warmup: int) -> OperatorProfile:
     end_us = max(map(sum, runs))
     finished = [event for event in _outermost(_kernels(events), runs[0][0]) if event["ts"] <= end_us]
     if (kernels := _with_device_times(finished, events)) is None:
-        return _undivided(sum(length for _, length in runs) * _PS_PER_US, len(runs))
+        return _one_row(sum(length for _, length in runs) * _PS_PER_US, len(runs))
     if not all(0 <= event["dur"] < np.inf for event in kernels):
         raise InputError("An operator has a negative or infinite duration.")
     executions: dict[tuple[str, str, str | None], list[Event]] = {}
@@ -238,13 +238,11 @@ def read_recording(events: Sequence[Event], warmup: int) -> OperatorProfile:
     lengths = [length for _, length in runs]
     usual = float(np.median(lengths[len(lengths) // 2 :]))
     slow = next((index for index, length in enumerate(lengths) if length <= 2 * usual), 0)
-    notes = [f"The first {slow} of {len(runs)} inferences look like warm-up: add --warmup {warmup + slow}."] * bool(
-        slow
-    )
+    note = f"The first {slow} of {len(runs)} inferences look like warm-up: add --warmup {warmup + slow}."
     return OperatorProfile(
         sum(lengths) * _PS_PER_US,
         operators,
-        notes=tuple(notes),
+        notes=(note,) if slow else (),
         idle_ps=_idle_us(kernels, runs) * _PS_PER_US,
         timeline=_slices(kernels, runs[0][0]),
     )

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from goldrun.schemas.errors import InputError
+from goldrun.schemas.errors import InputError, first_few
 
 #: These kinds of file are in order from the most telling to the least.
 _KINDS = (
@@ -24,7 +24,7 @@ def _export_time(path: Path) -> str:
 def _choose(folder: Path, found: list[Path]) -> tuple[list[Path], list[str]]:
     homes = sorted({path.parent for path in found})
     if len(homes) > 1:
-        listed = ", ".join(str(home.relative_to(folder)) for home in homes[:8]) + ", ..." * (len(homes) > 8)
+        listed = first_few([str(home.relative_to(folder)) for home in homes], 8, ", ...")
         raise InputError(f"It holds {len(homes)} profiles, of several processes or devices. Name one of: {listed}.")
     # Each export of a profile leaves another whole set, and a set's slices may be stamped a moment apart.
     newest: dict[str, Path] = {}
@@ -35,8 +35,8 @@ def _choose(folder: Path, found: list[Path]) -> tuple[list[Path], list[str]]:
     chosen.sort(key=lambda path: [int(number) for number in re.findall(r"\d+", path.name)])
     if len(chosen) > 1 and not all(re.fullmatch(r"[a-z_]+(_\d+)+\.csv", path.name, re.IGNORECASE) for path in chosen):
         raise InputError(f"It has {' and '.join(path.name for path in chosen[:2])}, which may be the same. Name one.")
-    notes = [f"It was exported more than once, and {chosen[0].name} is of the latest."] * (len(chosen) < len(found))
-    return chosen, notes
+    note = f"It was exported more than once, and {chosen[0].name} is of the latest."
+    return chosen, [note] if len(chosen) < len(found) else []
 
 
 def find_export(folder: Path) -> tuple[list[Path], list[str]]:

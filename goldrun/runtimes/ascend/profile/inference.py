@@ -87,7 +87,7 @@ def read_inference(folder: Path, warmup: int, graph: Graph, nodes: Mapping[str, 
     return OperatorProfile(
         span_us * scale,
         tuple(map(averaged, lengths)),
-        notes=("The application ran only one inference, so the profile is of a cold one.",) * bool(is_cold),
+        notes=("The application ran only one inference, so the profile is of a cold one.",) if is_cold else (),
         idle_ps=max(span_us - busy_us, 0) * scale,
         timeline=tuple(timeline),
     )

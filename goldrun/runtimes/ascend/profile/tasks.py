@@ -89,7 +89,7 @@ def _real(table: pa.Table, name: str, otherwise: float = np.nan) -> Reals:
     return reals(table[name]) if name in table.column_names else np.full(len(table), otherwise)
 
 
-def _plain(column: pa.DictionaryArray) -> pa.Array:
+def _trimmed(column: pa.DictionaryArray) -> pa.Array:
     return pc.utf8_trim_whitespace(column.dictionary).take(column.indices)
 
 
@@ -99,11 +99,11 @@ def _leaves(table: pa.Table, texts: dict[str, pa.DictionaryArray]) -> pa.Table:
     own = {name: column.take(examples) for name, column in texts.items()}
     count = sums(groups, len(examples), _real(table, "count", 1))
     kinds, samples = _groups([own[name] for name in _SIGNATURE])
-    guesses = list(map(estimate, *(_plain(own[name].take(samples)).to_pylist() for name in _SIGNATURE)))
+    guesses = list(map(estimate, *(_trimmed(own[name].take(samples)).to_pylist() for name in _SIGNATURE)))
     is_link = _matches(own["core"], _COMMUNICATES)
     columns = {
         "level": pa.array(["op", "communication"]).take(is_link.astype(np.int8)),
-        **{name: _plain(own[name]) for name in ("name", "op_type", "core")},
+        **{name: _trimmed(own[name]) for name in ("name", "op_type", "core")},
         "count": nullable(count),
         "raw_time": nullable(sums(groups, len(examples), reals(table["length"])) * 1e6),
         "shapes": pa.array([each.shapes for each in guesses], pa.string()).take(kinds),
@@ -134,7 +134,7 @@ def _after_warmup(table: pa.Table, warmup: int) -> pa.Table:
     return table.filter(pc.invert(pc.is_in(steps.indices, order[:warmup])))
 
 
-def _timed(table: pa.Table, notes: list[str]) -> pa.Table:
+def _without_untimed(table: pa.Table, notes: list[str]) -> pa.Table:
     if not table["length"].null_count:
         return table
     untimed = table.filter(table["length"].is_null())
@@ -170,7 +170,7 @@ def _without_housekeeping(table: pa.Table, notes: list[str]) -> pa.Table:
 
 def summarise_tasks(table: pa.Table, warmup: int, notes: list[str], *, has_housekeeping: bool) -> Recording:
     """`table` has a row for each execution, or with `count` for several. Its columns are those of `_read`."""
-    table = _without_totals(_timed(table, notes), notes)
+    table = _without_totals(_without_untimed(table, notes), notes)
     table = _after_warmup(table, warmup) if warmup else table
     table = _without_housekeeping(table, notes) if has_housekeeping else table
     if not len(table):
@@ -192,7 +192,8 @@ def summarise_tasks(table: pa.Table, warmup: int, notes: list[str], *, has_house
         notes.append(f"It holds {len(devices)} devices. Idle time is when none of them worked.")
     tracks, examples = _groups([texts["device"], texts["stream"]])
     places = zip(*(texts[name].take(examples).to_pylist() for name in ("device", "stream")), strict=True)
-    titles = [f"device {device}, " * (len(devices) > 1) + f"stream {stream or 'unknown'}" for device, stream in places]
+    title = "device {device}, stream {stream}" if len(devices) > 1 else "stream {stream}"
+    titles = [title.format(device=device, stream=stream or "unknown") for device, stream in places]
     timeline = {name: texts[name] for name in ("name", "op_type")} | {"start": starts, "length": lengths}
     timeline["track"] = pa.DictionaryArray.from_arrays(tracks, titles)
     return Recording(leaves, max(span - busy, 0) * 1e6, pa.table(timeline), notes=tuple(dict.fromkeys(notes)))
