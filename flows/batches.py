@@ -28,8 +28,12 @@ def work_in_batches(
     with lease_for(plan, "batch") as lease:
         for number, batch in enumerate(batches, 1):
             log.info("batch %d of %d", number, len(batches), extra={"stage": "batches"})
-            saved = Saved.of(batch, scratch)
-            wider = widen_batch(evidence, inquiry, saved) if inquiry and batch.tensors and not problem else saved
+            saved = wider = Saved.of(batch, scratch)
+            try:
+                if inquiry and batch.tensors and not problem:
+                    wider = widen_batch(evidence, inquiry, saved)
+            except Exception as error:
+                problem = problem_of(plan, error)
             with dumping_trial("batch", evidence, wider.read(), lease) as trial:
                 goldens = make_batch_goldens(evidence, wider)
                 results = compare_batch(evidence, saved, trial, goldens, results)

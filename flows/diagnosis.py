@@ -82,13 +82,15 @@ def _ever_fuller(
 ) -> Iterator[Diagnosis]:
     """Yields the diagnosis after each step, so that an error in the next loses nothing."""
     settings, failing = evidence.plan.config.diagnose, verdict.failing_samples
-    dumped = evidence.inputs.first(evidence.plan.config.profile.dump_samples)
+    dumped = TensorFolder.read_or_empty(folder_of(evidence.plan).dumps).samples
     inquiry = diagnose(evidence, verdict, begun)
     yield (found := inquiry.read().diagnosis)
     if failing and dumped and not (batches and found.culprits and not settings.search):
         if any(batch.tensors for batch in batches):
             found = replace(found, notes=(*found.notes, _NO_ROOM))
         else:
+            if batches:  # They ranked the operators on whichever sample came first.
+                inquiry = Saved.of(replace(inquiry.read(), ranked=[]), scratch_of(evidence.plan))
             sample = next((each for each in failing if each in dumped), failing[0])
             inquiry, hiding = _follow_up(evidence, inquiry, sample, own if sample in dumped and not batches else None)
             found = inquiry.read().diagnosis
@@ -109,8 +111,8 @@ def diagnose_case(
 ) -> Diagnosis | None:
     """Returns None where there is nothing to replay. Batches have `begun` it, and may have met a `problem`."""
     plan, found = evidence.plan, Diagnosis(())
-    is_gate = plan.config.diagnose.fail_on_culprit
-    if not (can_diagnose(plan) and (plan.config.profile.dump_samples or verdict.inaccurate or is_gate)):
+    is_gate, dumps = plan.config.diagnose.fail_on_culprit, TensorFolder.read_or_empty(folder_of(plan).dumps)
+    if not (can_diagnose(plan) and (dumps.tensors or verdict.inaccurate or is_gate)):
         return None
     try:
         for step in _ever_fuller(evidence, own, verdict, batches, begun):

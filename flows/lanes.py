@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
+from prefect.transactions import Transaction
 
 from goldrun.devices.kinds import open_device
 from goldrun.flows.case import run_case
@@ -79,8 +80,13 @@ def _run_lane_afar(jobs: Sequence[Job]) -> None:
 
 
 def _run_saved_lane(lane: Saved[list[Job]]) -> Saved[list[Job]]:
-    jobs = lane.read()
-    (_run_lane_afar if jobs[0].case.config.executor.address else _run_lane)(jobs)
+    # Prefect joins a task and all tasks inside it in one transaction. One stage that fails, or is only tried again,
+    # would then have every stage of the device's cases recorded as rolled back.
+    jobs, token = lane.read(), Transaction.__var__.set(cast(Transaction, None))
+    try:
+        (_run_lane_afar if jobs[0].case.config.executor.address else _run_lane)(jobs)
+    finally:
+        Transaction.__var__.reset(token)
     return lane
 
 

@@ -16,7 +16,7 @@ from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import GoldrunError, InputError, ServerError, explain
 from goldrun.schemas.records import RunResult
 from goldrun.store.layout import Store, new_run_id
-from goldrun.store.results import read_run, write_plan
+from goldrun.store.results import forget_plan, read_run, write_plan
 from goldrun.system.progress import log
 
 
@@ -42,6 +42,8 @@ def _run_flow(
 
         state = start_run(store, run_id, document, resume=resume, shared_server=shared)
     if state.is_failed() and isinstance(mistake := state.result(raise_on_failure=False), InputError):
+        if not resume:
+            forget_plan(store, run_id)
         raise mistake
     if not store.report(run_id).exists():
         raise GoldrunError(f"The run broke off, and left no report. {state.message}")

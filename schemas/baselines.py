@@ -40,7 +40,7 @@ class SpeedRatio:
 
     def __str__(self) -> str:
         interval = f"{self.low - 1:+.1%} to {self.high - 1:+.1%}, " if self.low and self.high else ""
-        return f"{self.ratio - 1:+.1%} ({interval}{self.rounds} rounds)"
+        return f"{self.ratio - 1:+.1%} ({interval}{self.rounds} {'round' if self.rounds == 1 else 'rounds'})"
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Outcome:
     status: Literal["passed", "failed", "unchecked"]
     #: It has a line for each thing that is wrong.
     reason: str | None = None
-    #: The run exits with this status the run exits with if this check could not be made.
+    #: The run exits with this status if this check could not be made.
     exit_code: int = EXIT_USAGE
 
     @classmethod

@@ -8,7 +8,7 @@ PS_PER_S = 1e12
 
 @dataclass(frozen=True)
 class Origin:
-    """What a runtime reveals on about one of its operators, from which the model's own are found."""
+    """What a runtime reveals about one of its operators, from which the model's own are found."""
 
     #: These further names may be, or begin with, those of the model's operators or tensors.
     names: tuple[str, ...] = ()

@@ -19,11 +19,8 @@ def _dumps_of(trial: Measured) -> TensorFolder:
 @stage("diagnose")
 def diagnose(evidence: Evidence, verdict: Verdict, batched: Saved[Inquiry] | None) -> Saved[Inquiry]:
     """Examines the case's own dumps, unless batches have done so, and adds the findings to its tensors' rows."""
-    folder, inquiry, failing = (
-        folder_of(evidence.plan),
-        batched.read() if batched else Inquiry(),
-        verdict.failing_samples,
-    )
+    folder, failing = folder_of(evidence.plan), verdict.failing_samples
+    inquiry = batched.read() if batched else Inquiry()
     if not batched:
         outputs, dumps = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps))
         examiner = Examiner(evidence, inquiry)
@@ -56,10 +53,9 @@ def diagnose_batch(
     evidence: Evidence, earlier: Saved[Inquiry], saved: Saved[Batch], trial: Measured, goldens: Path
 ) -> Saved[Inquiry]:
     inquiry, batch, right = earlier.read(), saved.read(), TensorFolder.read(goldens)
-    examiner, dumps = (
-        Examiner(evidence, inquiry),
-        [TensorFolder.read(folder_of(evidence.plan).outputs), _dumps_of(trial)],
-    )
+    examiner = Examiner(evidence, inquiry)
+    dumps = [TensorFolder.read(folder_of(evidence.plan).outputs), _dumps_of(trial)]
     for sample in batch.samples:
-        examiner.examine(dumps, sample, fails=False, goldens=right, only=batch.tensors)
+        examiner.examine(dumps, sample, fails=not batch.tensors, goldens=right, only=batch.tensors)
+    inquiry.set_columns_aside(scratch_of(evidence.plan))
     return Saved.of(inquiry, scratch_of(evidence.plan))

@@ -27,6 +27,9 @@ def test_another_package_adds_a_device_and_an_app(served, tmp_path):
     done = served.cli("run", config)
     assert done.returncode == 0, done.stdout + done.stderr
     assert (served.folder / "board" / "used").exists()
+    served.model("g (double[2] x) => (double[2] out) { out = Neg(x) }", name="other.onnx")
+    done = served.cli("run", config, "--set", "golden={model: other.onnx}")
+    assert (done.returncode, "Dumping hides" in done.stdout) == (1, False), "The app dumps nothing."
     assert (
         "devices.mine.pth: unknown key. Did you mean 'path'?"
         in served.cli("check", config, "--set", "devices.mine.pth=x").stderr

@@ -1,9 +1,12 @@
 """Fixes every file of a run by its hash, so that all stages of all cases see one version of it."""
 
 import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,6 +28,8 @@ from goldrun.system.hashing import digest_of, path_digest
 #: A file that is replaced while it is copied is taken again, up to so many times.
 _TRIES = 3
 
+Taken = TypeVar("Taken")
+
 
 def _read_in_place(context: CaseContext) -> list[Path]:
     """Lists the files that other programs read, or that are too large to copy."""
@@ -32,29 +37,37 @@ def _read_in_place(context: CaseContext) -> list[Path]:
     if isinstance(golden, DirectoryGolden):
         paths.append(golden.path)
     if isinstance(golden, CommandGolden):
-        paths += command_files(golden.run, golden.cwd, golden.depends_on, ("golden",)).values()
-    if context.model is None and (own := context.app.describe()):
+        # The files on its command line are left out, since it may write some of them.
+        paths += command_files((), golden.cwd, golden.depends_on, ("golden",)).values()
+    # A reference program, and an app that opens its model by itself, read the original and not the run's copy.
+    if (context.model is None or isinstance(golden, CommandGolden)) and (own := context.app.describe()):
         paths.append(own.path)
+    elif context.model is None and context.reference and not getattr(golden, "model", None):
+        paths.append(context.reference.describe().path)
     return paths
 
 
 class FileFixer:
-    """Plans the cases of one run. A model that several of them name is copied once."""
+    """Plans the cases of one run. A file that several of them name is read once."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._store, self._run_id = store, run_id
-        self._models: dict[str, tuple[Entry, str]] = {}
-        self._digests: dict[Path, str] = {}
+        self._taken: dict[str, Any] = {}
+
+    def _once(self, source: object, take: Callable[[], Taken]) -> Taken:
+        if repr(source) not in self._taken:
+            self._taken[repr(source)] = take()
+        taken: Taken = self._taken[repr(source)]
+        return taken
 
     def _copy(self, source: object, model: Model, entries: list[Entry]) -> str:
-        if repr(source) not in self._models:
-            entry, path = fixed_copy(model.describe(), model.file_name, self._store.cache)
-            self._models[repr(source)] = entry, str(path)
-        entries.append(self._models[repr(source)][0])
-        return self._models[repr(source)][1]
+        cache = self._store.cache
+        entry, path = self._once(("model", source), lambda: fixed_copy(model.describe(), model.file_name, cache))
+        entries.append(entry)
+        return str(path)
 
-    def _with_copied_models(self, case: Case, entries: list[Entry]) -> Case:
-        context, config = CaseContext(case, self._store), case.config
+    def _with_copied_models(self, context: CaseContext, entries: list[Entry]) -> Case:
+        config = context.config
         changes: dict[str, object] = {}
         if context.baseline and context.baseline.model:
             path = self._copy(config.validation.baseline, context.baseline.model, entries)
@@ -65,21 +78,23 @@ class FileFixer:
         if context.model and (choice := config.app.chosen_model()):
             path = self._copy(choice.source, context.model, entries)
             changes["app"] = config.app.model_copy(update={"model": path})
-        return replace(case, config=config.model_copy(update=changes))
+        return replace(context.case, config=config.model_copy(update=changes))
 
     def _plan(self, case: Case) -> CasePlan:
-        entries, cache, code = list[Entry](), self._store.cache, read_metric_code(case.config.task)
-        context = CaseContext(self._with_copied_models(case, entries), self._store)
+        config, cache, entries = case.config, self._store.cache, list[Entry]()
+        code = self._once((config.task.folder, config.task.metrics), lambda: read_metric_code(config.task))
+        original = CaseContext(case, self._store)
+        context = CaseContext(self._with_copied_models(original, entries), self._store)
         check_case(context, code)
-        inputs = labels = None
-        if any(each.files for each in context.input_plan.inputs):
-            inputs = prepare_inputs(context.input_plan, case.config.seed, cache)
-        if (classes := context.labels) is not None:
+        wanted, inputs, labels = context.input_plan, None, None
+        if any(each.files for each in wanted.inputs):
+            source = [(each.spec, each.config) for each in wanted.inputs], wanted.shapes, config.seed
+            inputs = self._once(source, lambda: prepare_inputs(wanted, config.seed, cache))
+        if (classes := self._once((config.task.labels, wanted.sample_names), lambda: context.labels)) is not None:
             key = hashlib.sha256(classes.tobytes()).hexdigest(), classes.shape
             entries.append(cache.get("labels", key, lambda folder: np.save(folder / "labels.npy", classes)))
             labels = entries[-1].folder / "labels.npy"
-        watched = {path: self._digests.get(path) or path_digest(path) for path in _read_in_place(context)}
-        self._digests |= watched
+        watched = {path: self._once(("digest", path), partial(path_digest, path)) for path in _read_in_place(original)}
         digest = digest_of([each.digest for each in entries], inputs and inputs.digest, code, list(watched.values()))
         copies = {entry.folder: entry.cached for entry in entries}
         return CasePlan(context.case, self._store.root, self._run_id, inputs, labels, code, watched, copies, digest)

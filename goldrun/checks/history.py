@@ -63,7 +63,7 @@ def describe_regression(store: Store, past: Past, result: CaseResult, name: str)
     """Says since when a figure has been worse, in which operators, and what else has changed."""
 
     def is_bad(row: Row) -> bool:
-        return row["history"] == "regressed" and past.limits[name].is_passed_by(figures_of(row).get(name, 0))
+        return row["history"] == "regressed" and past.limits[name].is_exceeded_by(figures_of(row).get(name, 0))
 
     parts = [f"since {row['started_at']:%Y-%m-%d}" for row in takewhile(is_bad, reversed(past.runs))][-1:]
     if name == LATENCY and result.operators:

@@ -44,6 +44,8 @@ class _Tally:
     failing_samples: dict[int, None] = field(default_factory=dict)
     output_elements: int = 0
     outputs_usable: bool = True
+    #: An output is missing, or has the wrong shape.
+    has_broken_output: bool = False
 
     def add(self, result: TensorResult) -> None:
         if result.metrics:
@@ -68,6 +70,7 @@ class _Tally:
             self.output_elements += result.metrics.element_count
         else:
             self.outputs_usable = False
+            self.has_broken_output |= result.status == "failed"
 
     def outcomes(self, samples: int) -> list[Outcome]:
         found = [Outcome(f"tensors.{name}", "passed") for name in self.deciding if name not in self.failures]
@@ -123,6 +126,11 @@ def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
     return _largest(distances), sorted(set(differing))
 
 
+def _has_task(config: Config) -> bool:
+    task, gates = config.task, config.gates
+    return bool(task.labels or task.metrics) or gates.top1_drop is not None or gates.top1_agreement is not None
+
+
 def reach_verdict(
     config: Config,
     pairing: Pairing,
@@ -151,6 +159,9 @@ def reach_verdict(
             metrics = metric_scores(config, metric_code, pairing, inputs, labels)
         except InputError as error:
             outcomes.append(Outcome("task", "unchecked", str(error).removesuffix(".")))
+    elif tally.has_broken_output and _has_task(config):
+        # Without this, a waiver of the one broken output would excuse the task's gates with it.
+        outcomes.append(Outcome("task", "failed", "the task's metrics cannot be worked out from these outputs"))
     outcomes += task_outcomes(config.gates, accuracy, metrics)
     inaccurate = any(each.status == "failed" for each in outcomes)
 

@@ -106,7 +106,7 @@ class DeviceSite:
 
     def deploy(self, build: Path, inputs: Path) -> None:
         """Sends the build and its inputs, except for a folder that the site already holds."""
-        self._wanted |= {"build": build, "inputs": inputs}
+        self._wanted = {"build": build, "inputs": inputs}  # What an earlier trial put beside them may be gone.
         self.attempt(lambda root: None)
 
     def deploy_beside(self, name: str, build: Path, inputs: Path) -> Site:

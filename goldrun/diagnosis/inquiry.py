@@ -18,7 +18,7 @@ from goldrun.diagnosis.search import rank_operators
 from goldrun.models.network import Network
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
-from goldrun.schemas.plans import Evidence
+from goldrun.schemas.plans import Evidence, Saved
 from goldrun.schemas.records import Batch
 from goldrun.schemas.tables import TENSORS
 from goldrun.store.parquet import read_rows, table_writer
@@ -30,13 +30,18 @@ from goldrun.tensors.operand import Operand
 _MOST_REPRODUCERS = 100
 _UNJUDGED = {"random": "draw random numbers, so no two runs agree", "not_replayed": "could not be replayed"}
 
+Columns = dict[tuple[str, int], dict[str, object]]
+
 
 @dataclass
 class Inquiry:
     """What the examinations have found so far. Each task reads a saved copy, and saves a new one."""
 
     #: These are the diagnosis's columns of tensors.parquet, by tensor and sample.
-    columns: dict[tuple[str, int], dict[str, object]] = field(default_factory=dict)
+    columns: Columns = field(default_factory=dict)
+    columns_aside: list[Saved[Columns]] = field(default_factory=list)
+    #: These are the ranges of the model's inputs and outputs, over all samples.
+    ranges: dict[str, tuple[float, float] | None] = field(default_factory=dict)
     culprits: dict[str, Culprit] = field(default_factory=dict)
     #: The precision search tries operators in this order.
     ranked: list[str] = field(default_factory=list)
@@ -49,10 +54,16 @@ class Inquiry:
     def diagnosis(self) -> Diagnosis:
         return Diagnosis(tuple(self.culprits.values()), notes=tuple(self.unjudged.values()))
 
+    def set_columns_aside(self, folder: Path) -> None:
+        """Keeps the inquiry small, since each batch reads and saves it."""
+        self.columns_aside.append(Saved.of(self.columns, folder))
+        self.columns = {}
+
     def write_columns(self, rows: Path) -> None:
+        columns = {key: each for saved in self.columns_aside for key, each in saved.read().items()} | self.columns
         with replacing(rows) as updated, table_writer(updated, TENSORS) as add:
             for row in read_rows(rows):
-                add({**row, **self.columns.get((row["tensor"], row["sample"]), {})})
+                add({**row, **columns.get((row["tensor"], row["sample"]), {})})
 
     def with_inputs(self, batch: Batch, network: Network) -> Batch:
         """A replay needs a piece's inputs from the same execution, so those of earlier batches are dumped again."""
@@ -76,9 +87,13 @@ class Examiner:
         self._evidence, self._inquiry, self._context = evidence, inquiry, context_of(evidence.plan)
         self._network = self._context.network
         self._inputs, self._goldens = map(TensorFolder.read, (evidence.inputs.folder, evidence.goldens.folder))
-        self._ranges = functools.cache(self._range)
 
     def _range(self, name: str) -> tuple[float, float] | None:
+        if name not in self._inquiry.ranges:
+            self._inquiry.ranges[name] = self._measure_range(name)
+        return self._inquiry.ranges[name]
+
+    def _measure_range(self, name: str) -> tuple[float, float] | None:
         folder = self._goldens if name in self._network.outputs else self._inputs
         if name not in folder.names:
             return None
@@ -110,7 +125,7 @@ class Examiner:
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
         shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
         right = _of_sample(goldens or self._goldens, sample)
-        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._ranges)
+        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range)
         replay = Replay(self._network, seen, settings.memory_mb << 20)
         earlier = inquiry.findings.get(sample, {}) if only else {}
         findings = SampleDiagnosis(Allowances(replay, build.gate_precision, build.weight_bits), earlier).run(only)

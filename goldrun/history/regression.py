@@ -26,7 +26,7 @@ class Limit:
     worst: float
     lower_is_better: bool
 
-    def is_passed_by(self, value: float) -> bool:
+    def is_exceeded_by(self, value: float) -> bool:
         """Says whether the value is worse than the limit, or NaN."""
         return not (value <= self.worst if self.lower_is_better else value >= self.worst)
 
@@ -78,11 +78,11 @@ def judge(
     describe: Callable[[str], str],
 ) -> HistoryCheck:
     """Checks figures against their limits, and reruns to confirm. `describe` adds details to a confirmed regression."""
-    suspects = [name for name in limits if name in figures and limits[name].is_passed_by(figures[name])]
+    suspects = [name for name in limits if name in figures and limits[name].is_exceeded_by(figures[name])]
     confirmed, seen = suspects, [figures]
     while confirmed and len(seen) <= reruns:
         seen.append(rerun())
-        confirmed = [name for name in confirmed if limits[name].is_passed_by(seen[-1].get(name, np.nan))]
+        confirmed = [name for name in confirmed if limits[name].is_exceeded_by(seen[-1].get(name, np.nan))]
 
     def account(name: str) -> str:
         base, again = limits[name].baseline, ", ".join(f"{each.get(name, np.nan):.4g}" for each in seen[1:])

@@ -18,7 +18,7 @@ from . import Refusal
 from .gate import open_gate
 from .paired import time_in_turns
 
-#: A dump is split at most this often a dump is split to find the tensors that stop the runtime.
+#: A dump is split at most this often to find the tensors that stop the runtime.
 _MOST_SPLITS = 32
 
 

@@ -125,7 +125,10 @@ _open_cases: dict[tuple[str, str], CaseContext] = {}
 def case_opened(plan: CasePlan) -> Iterator[None]:
     """Inside it, the case's tasks share one context, so that a model is parsed once and a runtime keeps its state."""
     key = plan.run_id, plan.case.id
-    _open_cases[key] = CaseContext(plan.case, Store(plan.store))
+    context = CaseContext(plan.case, Store(plan.store))
+    # The build and the goldens run in two threads, each of which would otherwise open an app and a model of its own.
+    _ = context.facts, context.reference
+    _open_cases[key] = context
     try:
         yield
     finally:

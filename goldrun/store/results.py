@@ -99,6 +99,11 @@ def write_plan(store: Store, run_id: str, cases: Sequence[Case]) -> None:
     (store.artifacts(run_id) / "plan.json").write_text(json.dumps([case.to_json() for case in cases]))
 
 
+def forget_plan(store: Store, run_id: str) -> None:
+    """Without its plan, a run that a mistake in its config ended is not taken for an interrupted one."""
+    (store.artifacts(run_id) / "plan.json").unlink()
+
+
 def read_plan(store: Store, run_id: str) -> list[Case]:
     return list(map(Case.from_json, json.loads((store.artifacts(run_id) / "plan.json").read_bytes())))
 

@@ -53,7 +53,7 @@ def class_of(group: str, kind: str) -> Any:
 
 
 def open_to(groups: Sequence[str], built_in: Any) -> WrapValidator:
-    """Opens a union by `kind` to plugins: by `kind`: any other kind is validated by its plugin's `config_type`."""
+    """Opens a union by `kind` to plugins: any other kind is validated by its plugin's `config_type`."""
     kinds = [get_args(section.model_fields["kind"].annotation)[0] for section in get_args(built_in)]
 
     def validate(section: Any, handler: Callable[[Any], Any], info: ValidationInfo) -> Any:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import goldrun
+from goldrun.checks.fixing import FileFixer
 from goldrun.history.series import read_series
+from goldrun.schemas.config.cases import expand_cases, load_document
 from goldrun.store.runs import run_ids
 from tests.faults.watched import at_each_stage
 from tests.project import MLP, WEIGHTS, artifact, mlp, table
@@ -50,6 +52,24 @@ def test_files_that_are_replaced_in_mid_run_change_nothing_in_any_case(served, k
     assert "model.onnx" in (run.report / "config.yaml").read_text().replace("model/model.onnx", "")
 
 
+@pytest.mark.parametrize("changed", CHANGES)
+def test_a_file_that_is_replaced_between_the_plans_of_two_cases_is_the_same_in_both(served, keys, changed):
+    first, second = expand_cases(load_document(served.config(**keys, sweep={"app.precision": ["fp32", "fp16"]}), ()))
+    fixer = FileFixer(served.store, "run")
+    before = fixer.plan(first).digest
+    CHANGES[changed](served)
+    assert fixer.plan(second).digest == before != FileFixer(served.store, "next").plan(second).digest
+
+
+def test_a_reference_programs_own_log_is_no_changed_input_but_its_model_is(served):
+    program = 'date +%N >ref.log; cp "$GOLDRUN_INPUTS/x.npy" "$GOLDRUN_OUTPUTS/y.npy"'
+    served.write("ref.log", "an earlier run's")
+    keys = {"golden": {"run": ["sh", "-c", program]}, "profile": {"dump_samples": 0}}
+    assert served.run(**keys).exit_code == 1
+    with at_each_stage(lambda stage: stage == "deploy" and CHANGES["model"](served)):
+        assert "model.onnx has changed since the run started" in served.run(**keys).cases[0].reason
+
+
 def test_goldens_that_change_in_mid_run_are_an_error_and_no_failure(served):
     served.save("right/y.npy", mlp(X[0])[2])
     with at_each_stage(lambda stage: stage == "deploy" and served.save("right/y.npy", mlp(X[1])[2])):
@@ -90,7 +110,7 @@ def test_an_export_that_cannot_be_read_is_made_again(project, tmp_path, what):
 def test_a_mistake_that_only_an_export_shows_is_still_a_config_error(served):
     with pytest.raises(goldrun.ConfigError, match=r"net.yaml:\d+: inputs.z: the model has no such input"):
         served.run(app={"model": {"export": ["cp", "model.onnx", "{output}"]}}, inputs={"z": {}})
-    assert not list(served.store.root.glob("reports/*"))
+    assert [*served.store.root.glob("reports/*"), *served.store.root.glob("artifacts/*/plan.json")] == []
 
 
 def test_an_experiment_stays_out_of_the_nightlys_history(served):

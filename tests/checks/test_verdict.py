@@ -160,6 +160,13 @@ def test_accuracy_is_counted_over_all_samples(judge):
         assert judged(**{gate: limit}).reason.startswith(f"{gate} is")
 
 
+def test_an_output_of_the_wrong_shape_fails_the_tasks_gates_that_it_keeps_from_being_checked(judge):
+    outputs, goldens = {"y": Y[None], "aux": Y[:4]}, {"y": Y[None], "aux": Y}
+    keys = {"names": ("y", "aux"), "labels": [0], "task": {"labels": "l", "output": "y"}, "gates": {"top1": 0.9}}
+    assert judge(outputs, goldens, **keys).failed_checks == ("tensors.aux", "task")
+    assert judge(outputs, goldens, names=("y", "aux")).failed_checks == ("tensors.aux",)
+
+
 def test_equal_or_nan_scores_are_not_right_answers(judge):
     result = judge({"y": [Y * 0, altered(0, np.nan)]}, {"y": [Y, Y]}, labels=[7, 0], task={"labels": "l"})
     assert result.verdict.accuracy["top5"].actual == 0

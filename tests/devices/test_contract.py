@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from goldrun import DeviceError
+from goldrun import DeviceError, TransientError
 from goldrun.schemas.interfaces import OUTPUT_FILE
 from tests.project import is_running, wait_until
 
@@ -73,6 +74,21 @@ def test_a_failing_app_is_not_retried_and_shows_its_last_words(settings, site_on
     with pytest.raises(DeviceError, match=rf"(?s){message}.*  3000\n  Permission denied"):
         shell(site_on(settings), script, str(tmp_path / "tries"))
     assert (tmp_path / "tries").read_text() == "x\n"
+
+
+def test_a_build_that_an_earlier_trial_put_beside_is_not_sent_again_after_a_lost_link(settings, site_on, project):
+    site, folders = site_on(settings), [project.write(f"{name}/file", name).parent for name in ("a", "b", "tapped")]
+    site.deploy(*folders[:2])
+    site.deploy_beside("tapped", folders[2], folders[1])
+    shutil.rmtree(folders[2])
+
+    def lose_the_link(root):
+        raise TransientError("The link is down.")
+
+    with pytest.raises(TransientError):
+        site.attempt(lose_the_link)
+    site.deploy(*folders[:2])
+    assert (shell(site, f"mkdir results; cp {site.build_folder}/file results/") / "file").read_text() == "a"
 
 
 def test_a_missing_program_is_named(settings, site_on):

@@ -48,3 +48,19 @@ def test_a_native_apps_samples_are_batched_by_the_size_of_their_goldens(served):
     )
     assert (run.passed, "taken in batches" in run.cases[0].notes[-1]) == (True, True), run.cases[0].reason
     assert [row["status"] for row in table(run, "tensors", tensor="inner")] == ["passed", "passed", "failed"]
+
+
+def test_the_search_follows_a_failed_task_gate_although_the_dumps_are_batched(served):
+    served.model(RESIDUAL, WEIGHTS)
+    served.write("mine.py", "def gap(outputs, goldens): return float(abs(outputs[0]['t4'] - goldens[0]['t4']).max())")
+    run = served.run(
+        app={"precision": "fp16"},
+        samples=2,
+        profile={"dump_samples": 2, "dump_budget_mb": 13 * KB},
+        task={"metrics": "mine:gap"},
+        gates={"metrics": {"gap": {"max": 1e-5}}},
+        diagnose={"search": True, "search_runs": 5},
+    )
+    (case,) = run.cases
+    assert (case.failed_checks, any("in batches" in note for note in case.notes)) == (("task.gap",), True)
+    assert {"dense0", "dense3"} <= set(case.diagnosis.remedy.keep_float)

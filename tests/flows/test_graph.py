@@ -120,7 +120,9 @@ def test_a_lost_link_is_a_retry_that_the_server_records(served, server_url, sshd
     )
     record = Record(server_url, run)
     (trial,) = record.subflows(record.subflows(record.run)[0])
-    (timing,) = (each for each in record.tasks(trial, 4) if each["name"].startswith("profile-timing"))
+    tasks = record.tasks(trial, 4)
+    assert {each["state_name"] for each in tasks} == {"Completed"}
+    (timing,) = (each for each in tasks if each["name"].startswith("profile-timing"))
     states = httpx.get(f"{server_url}/task_run_states/", params={"task_run_id": timing["id"]}).json()
     assert (timing["run_count"], "AwaitingRetry" in [state["name"] for state in states]) == (2, True)
 

@@ -23,7 +23,10 @@ class Engine:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
-        return onnxruntime.InferenceSession(str(model), options, ["CPUExecutionProvider"])
+        if folder := self.request.get("weights_folder"):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        source = model.read_bytes() if folder else str(model)
+        return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
     def use(self, session: Any) -> None:
         self.session, self.types = session, {output.name: output.type for output in session.get_outputs()}

@@ -1,6 +1,5 @@
 """An ONNX model's graph, whose nodes run one at a time or all together on ONNX Runtime, unoptimised."""
 
-import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -108,14 +107,13 @@ class OnnxGraph:
         recipe, batch, path = recipe_of(self._exported.build), request.batch, self._path
         wanted = tuple(self._exported.facts.tensors) if batch.tensors is None else batch.tensors
         tensors = list(dict.fromkeys(point.tensor for point in recipe.points_for(wanted).values()))
-        if has_weight_files := has_external_weights(path):
-            # The engine writes beside such a model, and the cache must stay as it is.
-            path = shutil.copytree(path.parent, folder / "model") / path.name
         asked = {
             "mode": "dump",
             "engine": ENGINE,
             "model": str(path),
-            "has_weight_files": has_weight_files,
+            # The engine must write nothing beside a model in the cache, so it is told where the weights are.
+            "has_weight_files": False,
+            "weights_folder": str(path.parent) if has_external_weights(path) else None,
             "inputs": str(request.inputs.folder),
             "outputs": recipe.outputs,
             "tensors": tensors,

@@ -30,7 +30,7 @@ _HEADINGS = {
     "output_shapes": ("outputshapes",),
     "output_types": ("outputdatatypes",),
 }
-#: The device counted these the device. A file may have several of each, which add up.
+#: The device counted these. A file may have several of each, which add up.
 _MEASURED = {"fops": r"(ai[cv])?(cube|vector)fops", "kb": r"(ai[cv])?(read|write)mainmemorydatas\(kb\)"}
 TEXTS = tuple(name for name in _HEADINGS if name not in ("length", "start", "count"))
 _TEXT = pa.dictionary(pa.int32(), pa.string())
