@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -88,7 +89,7 @@ def test_a_build_that_an_earlier_trial_put_beside_is_not_sent_again_after_a_lost
     with pytest.raises(TransientError):
         site.attempt(lose_the_link)
     site.deploy(*folders[:2])
-    assert (shell(site, f"mkdir results; cp {site.build_folder}/file results/") / "file").read_text() == "a"
+    assert (shell(site, f"cp {shlex.quote(str(site.build_folder))}/file .") / "file").read_text() == "a"
 
 
 def test_a_missing_program_is_named(settings, site_on):
