@@ -88,7 +88,7 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     if config.is_held_against_history:
         yield (result := replace(result, standing=hold_against_history(evidence, result)))
     if baseline:
-        yield replace(result, validation=validate_case(evidence, measured, verdict))
+        yield replace(result, validation=validate_case(evidence, measured))
 
 
 def _decided(plan: CasePlan, result: CaseResult, errors: Sequence[Outcome]) -> CaseResult:

@@ -6,22 +6,17 @@ from goldrun.flows.trial import run_trial, trial_folder
 from goldrun.runtimes.context import baseline_case
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.plans import Evidence, Measured, Rival, Trial
-from goldrun.schemas.records import Verdict
 from goldrun.tasks.build import build_app
-from goldrun.tasks.compare import compare, compare_with_baseline
-from goldrun.tasks.golden import make_goldens
+from goldrun.tasks.compare import compare_with_baseline
 
 
-def validate_case(evidence: Evidence, new: Measured, verdict: Verdict) -> Validation:
+def validate_case(evidence: Evidence, new: Measured) -> Validation:
     """The new model has been run, and judged against its own reference."""
     plan, inputs, config = evidence.plan, evidence.inputs, evidence.plan.config
-    old_plan, old_verdict = replace(plan, case=baseline_case(plan.case)), None
+    old_plan = replace(plan, case=baseline_case(plan.case))
     # Its plain execution is only for its outputs: the two models are timed in turns.
     once = config.profile.model_copy(update={"runs": 1, "warmup": 0})
     with trial_folder(plan) as folder:
         trial = Trial(old_plan, inputs, folder, timing=once, operators=True, rival=Rival(plan, new.build))
         old = run_trial("baseline", trial, build_app(old_plan, inputs))
-        if config.task.labels or config.task.metrics:
-            goldens, _ = make_goldens(old_plan, inputs)
-            old_verdict = compare(Evidence(old_plan, inputs, old.build, goldens), old)
-        return compare_with_baseline(plan, new, verdict, old, old_verdict)
+        return compare_with_baseline(evidence, new, old)

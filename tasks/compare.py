@@ -9,7 +9,7 @@ from goldrun.checks.tensors import BatchedComparison
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.errors import InputError
-from goldrun.schemas.plans import CasePlan, Evidence, Measured, Saved
+from goldrun.schemas.plans import Evidence, Measured, Saved
 from goldrun.schemas.records import Batch, Verdict
 from goldrun.store.results import CaseFolder, folder_of, scratch_of
 from goldrun.tasks._stage import stage
@@ -46,7 +46,5 @@ def read_history(evidence: Evidence) -> Saved[Past]:
 
 
 @stage("baseline")
-def compare_with_baseline(
-    plan: CasePlan, new: Measured, verdict: Verdict, old: Measured, old_verdict: Verdict | None
-) -> Validation:
-    return hold_against_baseline(context_of(plan), new, verdict, old, old_verdict)
+def compare_with_baseline(evidence: Evidence, new: Measured, old: Measured) -> Validation:
+    return hold_against_baseline(evidence.plan, evidence.inputs, new, old)

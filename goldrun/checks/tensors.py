@@ -63,6 +63,10 @@ class BatchedComparison:
         return found
 
 
+def _limits(golden: Operand, name: str, gates: Gates, precision: Precision) -> dict[str, float]:
+    return limits_for(gates, precision, name, integral=not is_float(golden.dtype.name) and not golden.quantisation)
+
+
 def judge_pair(
     actual: Operand, golden: Operand, name: str, gates: Gates, precision: Precision
 ) -> tuple[TensorMetrics | None, float | None, list[str]]:
@@ -70,8 +74,7 @@ def judge_pair(
     if actual.shape != golden.shape:
         return None, None, [f"the shape is {list(actual.shape)}, but the golden's is {list(golden.shape)}"]
     metrics = measure(actual, golden)
-    integral = not is_float(golden.dtype.name) and not golden.quantisation
-    limits = limits_for(gates, precision, name, integral=integral)
+    limits = _limits(golden, name, gates, precision)
     wanted = "kullback_leibler_divergence" in limits
     divergence = kl_divergence(actual, golden, metrics.element_count) if wanted else None
     return metrics, divergence, tensor_breaches(metrics, divergence, limits)
@@ -115,6 +118,11 @@ class Pairing:
                 for name, position in positions.items():
                     known = ahead[name].result() if name in ahead else earlier.get(name)
                     yield replace(known, position=position) if known else self.result(name, sample, position)
+
+    def has_limits(self, name: str) -> bool:
+        """Tells whether any limit applies to a tensor that has a golden."""
+        key = next(key for key in self.goldens.tensors if key.name == name)
+        return bool(_limits(operand(self.goldens, *key), name, self.gates, self.precision))
 
     def _is_large(self, name: str, sample: int) -> bool:
         """Tells whether a tensor is worth a thread, yet too small for the kernel to use several by itself."""

@@ -22,6 +22,8 @@ from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.metrics import measure
 from goldrun.tensors.names import matches
 
+_NO_LIMITS = "every limit is switched off, so any values would pass. Set one under gates, or gate a task metric"
+
 
 def _largest(distances: Iterable[float]) -> float | None:
     """Returns the largest distance, where NaN counts as larger than any number."""
@@ -35,8 +37,8 @@ class _Tally:
     #: Each deciding tensor that failed has its first failure, and the number of samples on which it failed.
     failures: dict[str, tuple[TensorResult, int]] = field(default_factory=dict)
     without_golden: dict[str, int] = field(default_factory=dict)
-    #: Each deciding tensor that went missing has the first sample on which the device did not dump it.
-    lost: dict[str, int] = field(default_factory=dict)
+    #: Each deciding intermediate tensor that was left out on some sample has the reason.
+    skipped: dict[str, str] = field(default_factory=dict)
     deciding: dict[str, None] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)
     distances: list[float] = field(default_factory=list)
@@ -56,7 +58,9 @@ class _Tally:
             first, count = self.failures.get(result.tensor, (result, 0))
             self.failures[result.tensor] = (first, count + 1)
         if result.gated and result.status == "not_dumped":
-            self.lost.setdefault(result.tensor, result.sample)
+            self.skipped.setdefault(result.tensor, f"the device did not dump it on sample {result.sample}")
+        if result.gated and result.status == "no_golden" and not result.is_output:
+            self.skipped.setdefault(result.tensor, f"it has no golden for sample {result.sample}")
         if not result.is_output:
             return
         if result.status == "failed" and result.stored and len(self.failing_samples) < 1000:
@@ -91,8 +95,8 @@ def _unchecked(tally: _Tally, pairing: Pairing) -> list[Outcome]:
     }
     if not (tally.output_elements or found) and tally.outputs_usable:
         found["*"] = "no output holds any value, so nothing was compared"
-    for name in tally.lost.keys() & tally.compared:
-        found[name] = f"gates.tensors names {name!r}, but the device did not dump it on sample {tally.lost[name]}"
+    for name in tally.skipped.keys() & tally.compared:
+        found[name] = f"gates.tensors names {name!r}, but {tally.skipped[name]}"
     for pattern in pairing.gates.tensors:
         if not any(matches(pattern, name) for name in (*tally.compared, *tally.failures)):
             found.setdefault(pattern, f"gates.tensors names {pattern!r}, but no such tensor was compared")
@@ -162,7 +166,10 @@ def reach_verdict(
     elif tally.has_broken_output and _has_task(config):
         # Without this, a waiver of the one broken output would excuse the task's gates with it.
         outcomes.append(Outcome("task", "failed", "the task's metrics cannot be worked out from these outputs"))
-    outcomes += task_outcomes(config.gates, accuracy, metrics)
+    outcomes += (task_gates := task_outcomes(config.gates, accuracy, metrics))
+    is_passing = all(each.status == "passed" for each in outcomes)
+    if is_passing and not task_gates and not any(map(pairing.has_limits, tally.deciding)):
+        outcomes.append(Outcome("tensors", "unchecked", _NO_LIMITS))
     inaccurate = any(each.status == "failed" for each in outcomes)
 
     coverage = len(tally.compared) / max(len(pairing.names), 1)

@@ -223,7 +223,7 @@ class ValidationConfig(Section):
     metric_drop: Fraction = 0.01
     """How much worse a task metric may get, unless its gate has a drop or rise."""
     max_distance: NonNegative | None = None
-    """Between the two models' outputs, where there is no task metric. The default is the gates' limits."""
+    """Between the two models' outputs. The default is the gates' limits, or none where there are task metrics."""
 
 
 def _text_stands_for(key: str) -> BeforeValidator:

@@ -200,3 +200,28 @@ def test_a_gated_tensor_that_is_dumped_on_only_some_samples_is_no_pass(judge):
     both = {"y": [Y, Y], "inner": [Y, Y]}
     result = judge({"y": [Y, Y]}, both, {"inner": [Y]}, dumped=2, gates={"tensors": {"in*": {}}})
     assert (result.status, result.reason[-27:]) == ("error", "did not dump it on sample 1")
+
+
+def test_a_gated_tensor_that_has_a_golden_on_only_some_samples_is_no_pass(judge):
+    keys = {"dumps": {"inner": [Y, -Y]}, "dumped": 2, "gates": {"tensors": {"in*": {}}}}
+    result = judge({"y": [Y, Y]}, {"y": [Y, Y], "inner": [Y]}, **keys)
+    assert (result.exit_code, result.reason) == (2, "gates.tensors names 'inner', but it has no golden for sample 1")
+
+
+OFF = {"relative_euclidean_distance": None}
+
+
+@pytest.mark.parametrize(
+    ("gates", "status"),
+    [
+        (OFF, "error"),
+        ({"tensors": {"*": OFF}}, "error"),
+        (OFF | {"latency_p50_ms": 100}, "error"),
+        ({"tensors": {"y": OFF}}, "passed"),
+        (OFF | {"top1_agreement": 1}, "passed"),
+    ],
+)
+def test_a_case_whose_every_limit_is_off_is_unchecked(judge, gates, status):
+    outputs, goldens = {"y": 2 * Y[None], "z": Y}, {"y": Y[None], "z": Y}
+    result = judge(outputs, goldens, names=("y", "z"), gates=gates, task={"output": "y"})
+    assert (result.status, "every limit is switched off" in str(result.reason)) == (status, status == "error")

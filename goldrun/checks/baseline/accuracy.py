@@ -2,25 +2,48 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+import numpy as np
+
+from goldrun.checks.accuracy import accuracy_scores
 from goldrun.checks.gates import breach
-from goldrun.checks.tensors import judge_pair
+from goldrun.checks.tensors import Pairing
+from goldrun.checks.user_metrics import metric_scores
 from goldrun.schemas.config.gates import Gates
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.errors import InputError
 from goldrun.schemas.outcomes import Outcome
-from goldrun.schemas.records import Verdict
-from goldrun.tensors.manifest import TensorFolder, operand
+from goldrun.schemas.plans import CasePlan
+from goldrun.schemas.records import InputSet
+from goldrun.tensors.manifest import TensorFolder
+
+_ONLY_THE_TASK = (
+    "Only the task's metrics were held against the baseline. validation.max_distance gates the distance too."
+)
 
 
-def task_metrics(config: Config, old: Verdict, new: Verdict) -> dict[str, tuple[float, float]]:
-    """Returns each task metric's old and new value. Agreement with a model's own goldens is not one of them."""
-    before, after = ({**each.accuracy, **each.metrics} for each in (old, new))
-    names = [name for name in ("top1", "top5", *config.task.metrics) if name in before and name in after]
-    return {name: (before[name].actual, after[name].actual) for name in names}
+@dataclass(frozen=True)
+class AccuracyChange:
+    #: This is the largest distance between the two models' outputs.
+    distance: float | None
+    outcomes: list[Outcome]
+    #: Each task metric has its old and its new value.
+    metrics: dict[str, tuple[float, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
-def metric_outcomes(config: Config, metrics: Mapping[str, tuple[float, float]]) -> list[Outcome]:
+def _task_metrics(plan: CasePlan, inputs: InputSet, pairing: Pairing) -> dict[str, tuple[float, float]]:
+    """Returns each task metric's old and new value. The old model's outputs stand in the goldens' place."""
+    labels = np.load(plan.labels) if plan.labels else None
+    accuracy = {} if labels is None else accuracy_scores(plan.config, pairing, labels)
+    accuracy.pop("top1_agreement", None)  # A retrained model may be right as often, on other samples.
+    own = metric_scores(plan.config, plan.metric_code, pairing, TensorFolder.read(inputs.folder), labels)
+    return {name: (score.golden, score.actual) for name, score in (accuracy | own).items()}
+
+
+def _metric_outcomes(config: Config, metrics: Mapping[str, tuple[float, float]]) -> list[Outcome]:
     gates, found = config.gates, []
     for name, (old, new) in metrics.items():
         word = "rise" if name in gates.falling_metrics else "drop"
@@ -33,18 +56,40 @@ def metric_outcomes(config: Config, metrics: Mapping[str, tuple[float, float]]) 
     return found
 
 
-def output_distance(
-    config: Config, old: TensorFolder, new: TensorFolder, precision: Precision
-) -> tuple[float | None, list[Outcome]]:
-    """Returns the largest distance between the two models' outputs, and an outcome for each of the old one's."""
-    limit = config.validation.max_distance
+def _output_outcomes(pairing: Pairing, *, gates_distance: bool) -> tuple[float | None, list[Outcome], bool]:
+    """Returns the largest distance, an outcome for each of the old outputs, and whether all have kept their shapes."""
+    distances, failures, are_alike = [], dict[str, str](), True
+    for result in pairing.results():
+        distance = result.metrics.relative_euclidean_distance if result.metrics else math.inf
+        if result.stored:
+            distances.append(math.inf if math.isnan(distance) else distance)
+        are_alike &= result.metrics is not None
+        if result.reason and (gates_distance or not result.metrics):
+            why = result.reason.replace("the golden's", "the old one") if result.stored else "the new model lacks it"
+            failures.setdefault(result.tensor, f"output {result.tensor!r} against the baseline's: {why}")
+    outcomes = [
+        Outcome.of(f"baseline.{name}", [failures[name]] if name in failures else []) for name in pairing.output_names
+    ]
+    return max(distances, default=None), outcomes, are_alike
+
+
+def accuracy_change(
+    plan: CasePlan, inputs: InputSet, old: TensorFolder, new: TensorFolder, precision: Precision
+) -> AccuracyChange:
+    """Task metrics take the place of the default limits on the distance, but excuse no lost or reshaped output."""
+    config, limit = plan.config, plan.config.validation.max_distance
     gates = config.gates if limit is None else Gates(relative_euclidean_distance=limit)
-    distances, failures = [], {name: "the new model lacks it" for name in old.names if name not in new.names}
-    for key in (key for key in old.tensors if key in new.tensors):
-        metrics, _, found = judge_pair(operand(new, *key), operand(old, *key), key.name, gates, precision)
-        distance = metrics.relative_euclidean_distance if metrics else math.inf
-        distances.append(math.inf if math.isnan(distance) else distance)
-        if found:
-            failures.setdefault(key.name, "; ".join(found))
-    sentences = {name: [f"output {name!r} against the baseline's: {why}"] for name, why in failures.items()}
-    return max(distances, default=None), [Outcome.of(f"baseline.{name}", sentences.get(name, ())) for name in old.names]
+    pairing = Pairing(new, TensorFolder(new.folder), old, tuple(old.names), {}, inputs.samples, 0, gates, precision)
+    has_task = bool(config.task.labels or config.task.metrics)
+    distance, outcomes, are_alike = _output_outcomes(pairing, gates_distance=limit is not None or not has_task)
+    if not has_task:
+        return AccuracyChange(distance, outcomes)
+    if not are_alike:
+        reason = "the task's metrics cannot be compared with the baseline's, whose outputs differ in name or shape"
+        return AccuracyChange(distance, [*outcomes, Outcome("baseline", "failed", reason)])
+    try:
+        metrics = _task_metrics(plan, inputs, pairing)
+    except InputError as error:
+        return AccuracyChange(distance, [*outcomes, Outcome("baseline", "unchecked", f"Against the baseline: {error}")])
+    notes = (_ONLY_THE_TASK,) if limit is None else ()
+    return AccuracyChange(distance, outcomes + _metric_outcomes(config, metrics), metrics, notes)

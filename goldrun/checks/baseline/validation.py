@@ -2,19 +2,19 @@
 
 import statistics
 
-from goldrun.checks.baseline.accuracy import metric_outcomes, output_distance, task_metrics
+from goldrun.checks.baseline.accuracy import accuracy_change
 from goldrun.checks.baseline.operators import only_in, slowed
 from goldrun.checks.baseline.speed import compare_speed
 from goldrun.devices.site import DeviceSite
 from goldrun.history.movers import operator_times
 from goldrun.profiles.tree import operator_rows
-from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.context import CaseContext, context_of
 from goldrun.schemas.baselines import SpeedRatio, Validation
-from goldrun.schemas.errors import EXIT_INFRASTRUCTURE, DeviceError
+from goldrun.schemas.errors import EXIT_INFRASTRUCTURE
 from goldrun.schemas.executions import Turns
 from goldrun.schemas.outcomes import Outcome
-from goldrun.schemas.plans import Measured
-from goldrun.schemas.records import Build, InputSet, Verdict
+from goldrun.schemas.plans import CasePlan, Measured
+from goldrun.schemas.records import Build, InputSet
 from goldrun.store.results import CaseFolder
 from goldrun.tensors.manifest import TensorFolder
 
@@ -57,27 +57,20 @@ def _speed_outcome(speed: SpeedRatio, *, needs_answer: bool) -> Outcome:
     )
 
 
-def hold_against_baseline(
-    context: CaseContext, new: Measured, verdict: Verdict, old: Measured, old_verdict: Verdict | None
-) -> Validation:
-    """The old model has a verdict only where the config has task metrics, which then take the distance's place."""
-    config, facts, old_facts = context.config, context.facts, context.baseline and context.baseline.facts
+def hold_against_baseline(plan: CasePlan, inputs: InputSet, new: Measured, old: Measured) -> Validation:
+    context = context_of(plan)
+    facts, old_facts = context.facts, context.baseline and context.baseline.facts
     assert old.turns and facts and old_facts  # noqa: PT018
     speed, old_ms = old.turns
-    distance, outcomes = output_distance(config, _outputs(old), _outputs(new), new.build.gate_precision)
-    metrics = task_metrics(config, old_verdict, verdict) if old_verdict else {}
-    if old_verdict:
-        if not (metrics or verdict.failures or verdict.unchecked):
-            raise DeviceError("The task metrics could not be worked out for the baseline. Do its outputs suit them?")
-        outcomes = metric_outcomes(config, metrics)
+    change = accuracy_change(plan, inputs, _outputs(old), _outputs(new), new.build.gate_precision)
     return Validation(
         old_ms,
         speed,
-        metrics,
-        distance,
+        change.metrics,
+        change.distance,
         added=only_in(facts, old_facts),
         removed=only_in(old_facts, facts),
         slowed=slowed(_times(old), _times(new), speed.ratio) if speed.change == "slower" else (),
-        notes=(_NOISY,) if speed.change == "inconclusive" else (),
-        outcomes=(*outcomes, _speed_outcome(speed, needs_answer=config.validation.require_answer)),
+        notes=(*change.notes, _NOISY) if speed.change == "inconclusive" else change.notes,
+        outcomes=(*change.outcomes, _speed_outcome(speed, needs_answer=plan.config.validation.require_answer)),
     )

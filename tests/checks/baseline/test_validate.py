@@ -86,6 +86,29 @@ def test_a_retrained_model_is_judged_by_its_task_or_else_by_its_distance(served)
     assert "require_answer" in row["reason"]
 
 
+SIGNS = "def same(outputs, goldens):\n    return ((outputs[0]['y'] > 0) == (goldens[0]['y'] > 0)).mean()"
+
+
+@pytest.mark.parametrize(
+    ("new", "limit", "failed"),
+    [
+        ("(float[N, 8] y, float[N, 8] z) { y = Add(x, x) z = Abs(x) }", None, ()),
+        ("(float[N, 8] y, float[N, 8] z) { y = Add(x, x) z = Abs(x) }", 0.5, ("baseline.y",)),
+        ("(float[N, 8] y, float[N, 8] z) { y = Neg(x) z = Abs(x) }", None, ("baseline.same",)),
+        ("(float[N, 8] y) { y = Identity(x) }", None, ("baseline.z", "baseline")),
+        ("(float[N, 8] y, float[8, N] z) { y = Identity(x) z = Transpose(x) }", None, ("baseline.z", "baseline")),
+    ],
+    ids=["scaled", "scaled past a limit", "negated", "lost", "reshaped"],
+)
+def test_a_metric_is_measured_against_the_baseline_and_excuses_no_lost_output(served, new, limit, failed):
+    old = "g (float[N, 8] x) => (float[N, 8] y, float[N, 8] z) { y = Identity(x) z = Abs(x) }"
+    served.model(f"g (float[N, 8] x) => {new}"), served.write("mine.py", SIGNS)
+    keys = BRIEF | {"task": {"metrics": "mine:same"}, "validation": {"budget_s": 0.01, "max_distance": limit}}
+    (case,) = goldrun.validate(served.config(**keys), served.model(old, name="old.onnx"), served.store.root).cases
+    assert (case.failed_checks, case.exit_code) == (failed, int(bool(failed))), case.reason
+    assert case.validation.metrics == ({} if "baseline" in failed else {"same": (1, int("Neg" not in new))})
+
+
 def test_a_baseline_that_does_not_fit_is_refused_before_anything_runs(project):
     project.model(MLP.replace("8] x)", "8] z)").replace("Gemm(x", "Gemm(z"), WEIGHTS, name="old.onnx")
     assert "takes 'z'" in project.mistake(validation={"baseline": "old.onnx"})
