@@ -18,12 +18,13 @@ from goldrun.flows.batches import work_in_batches
 from goldrun.flows.confirm import hold_against_history
 from goldrun.flows.diagnosis import diagnose_case
 from goldrun.flows.interruptions import unmasking_interruptions
+from goldrun.flows.plainer import setting_that_runs
 from goldrun.flows.server.leases import sharing_devices
 from goldrun.flows.trial import OWN_TRIAL, TrialError, run_trial
 from goldrun.flows.validate import validate_case
 from goldrun.runtimes.context import case_opened, context_of
 from goldrun.schemas.config.cases import Case
-from goldrun.schemas.errors import EXIT_INFRASTRUCTURE
+from goldrun.schemas.errors import EXIT_INFRASTRUCTURE, ExecutionError
 from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.plans import CasePlan, Evidence, Measured, Trial
 from goldrun.schemas.records import Batch, CaseResult
@@ -33,7 +34,7 @@ from goldrun.system.locks import host_work
 from goldrun.system.pulse import pulsing
 from goldrun.system.stopping import passing_on_interruptions
 from goldrun.tasks.build import build_app
-from goldrun.tasks.compare import compare
+from goldrun.tasks.compare import compare, read_changes
 from goldrun.tasks.golden import make_goldens
 from goldrun.tasks.inputs import make_inputs
 
@@ -77,6 +78,9 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
         measured = run_trial(OWN_TRIAL, trial, build)
     except TrialError as error:
         yield _with_trial(result, error.measured)
+        does_not_run = isinstance(error.__cause__, ExecutionError) and not error.measured.timed
+        if does_not_run and (setting := setting_that_runs(Evidence(plan, inputs, build, goldens))):
+            raise ExecutionError(f"{error}\nThe model runs with {setting}.") from error
         raise
     yield (result := _with_trial(result, measured))
 
@@ -85,6 +89,8 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     verdict = compare(evidence, measured, batched)
     yield (result := replace(result, verdict=verdict))
     yield (result := replace(result, diagnosis=diagnose_case(evidence, measured, verdict, batches, begun, problem)))
+    if not baseline and (config.schedule or config.is_held_against_history):
+        yield (result := replace(result, changes=read_changes(evidence)))
     if config.is_held_against_history:
         yield (result := replace(result, standing=hold_against_history(evidence, result)))
     if baseline:

@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
-from goldrun.diagnosis.hidden import describe_hiding, most_that_can_be_watched
+from goldrun.diagnosis.hidden import HIDDEN, describe_hiding, most_that_can_be_watched
 from goldrun.diagnosis.inquiry import Inquiry
+from goldrun.flows.plainer import setting_that_passes
 from goldrun.flows.search import search_precision
 from goldrun.flows.trial import dumping_trial, lease_for
 from goldrun.runtimes.context import context_of
@@ -17,10 +18,11 @@ from goldrun.schemas.records import Batch, Verdict
 from goldrun.store.results import CaseFolder, folder_of, scratch_of
 from goldrun.system.progress import log
 from goldrun.tasks.compare import outputs_fail
-from goldrun.tasks.diagnose import diagnose, diagnose_again
+from goldrun.tasks.diagnose import diagnose, diagnose_again, measure_sensitivity
 from goldrun.tasks.golden import make_batch_goldens
 from goldrun.tensors.manifest import TensorFolder
 
+_NOTHING_FOUND = "No operator is past its allowance on the samples that were dumped."
 _NO_ROOM = "To follow the failure further, raise profile.dump_budget_mb to one sample's dumps."
 
 
@@ -49,6 +51,7 @@ def _follow_up(
     """
     if own and outputs_fail(evidence, own, sample):
         return inquiry, None
+    evidence = _following(evidence, sample)
     plan, outputs = evidence.plan, context_of(evidence.plan).network.outputs
     goldens = None if own else make_batch_goldens(evidence, Saved.of(Batch((sample,)), scratch_of(plan)))
     with lease_for(plan, "diagnose") as lease:
@@ -69,12 +72,22 @@ def _follow_up(
                 if outputs_fail(evidence, trial, sample):
                     return diagnose_again(evidence, inquiry, trial, sample, goldens), None
                 dumped = _dumped_names(trial)
+        if is_sensitive := measure_sensitivity(evidence, sample, goldens):
+            return inquiry, f"{HIDDEN} {is_sensitive}"
         log.info("dumping hides the fault; narrowing it down")
         inner = [name for name in dumped if name not in outputs]
         if (watched := most_that_can_be_watched(inner, still_fails)) is not None:
             with dumping(watched) as trial:
                 inquiry = diagnose_again(evidence, inquiry, trial, sample, goldens)
-    return inquiry, describe_hiding(inner, watched, has_culprit=bool(inquiry.read().culprits))
+    note = describe_hiding(inner, watched, has_culprit=bool(inquiry.read().culprits))
+    return inquiry, f"{note} It passes with {setting}." if (setting := setting_that_passes(evidence)) else note
+
+
+def _following(evidence: Evidence, sample: int) -> Evidence:
+    """Returns the evidence with the model's branches and loops opened as this sample runs them."""
+    if context_of(evidence.plan).follows(sample):
+        return evidence
+    return replace(evidence, plan=replace(evidence.plan, followed=sample))
 
 
 def _ever_fuller(
@@ -83,7 +96,7 @@ def _ever_fuller(
     """Yields the diagnosis after each step, so that an error in the next loses nothing."""
     settings, failing = evidence.plan.config.diagnose, verdict.failing_samples
     dumped = TensorFolder.read_or_empty(folder_of(evidence.plan).dumps).samples
-    inquiry = diagnose(evidence, verdict, begun)
+    inquiry = diagnose(evidence if dumped or not failing else _following(evidence, failing[0]), verdict, begun)
     yield (found := inquiry.read().diagnosis)
     if failing and dumped and not (batches and found.culprits and not settings.search):
         if any(batch.tensors for batch in batches):
@@ -119,6 +132,8 @@ def diagnose_case(
             found = step
     except Exception as error:
         problem = problem or problem_of(plan, error)
+    if verdict.inaccurate and verdict.outputs_usable and not (found.culprits or found.notes or problem):
+        found = replace(found, notes=(_NOTHING_FOUND,))
     failures = {
         each.operator: f"diagnose.fail_on_culprit is set, and {each.operator} is at fault" for each in found.culprits
     }

@@ -50,7 +50,7 @@ def search_precision(
         verdict, _ = _try(evidence, [*choice.keep_float, *kept], timed=False)
         return not (verdict.failures or verdict.unchecked)
 
-    known = {operator.name for operator in context.facts.tensors.values()}
+    known = {operator.name for operator in context.facts.operators.values()}
     candidates = [name for name in ranked if name in known]
     if candidates and (kept := smallest_set(candidates, passes, config.diagnose.search_runs)):
         verdict, last = _try(evidence, kept := [*choice.keep_float, *kept], timed=True)

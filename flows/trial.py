@@ -69,9 +69,9 @@ def lease_for(plan: CasePlan, purpose: str) -> Iterator[Lease]:
 
 
 def run_trial(purpose: str, trial: Trial, build: Build, held: Lease | None = None) -> Measured:
-    """Runs a trial as a subflow. A runtime without dumps of its own first builds a tapped model for them."""
+    """Runs a trial as a subflow. If its dumps need a build of their own, that is made first."""
     plan, scratch, tapped = trial.plan, scratch_of(trial.plan), None
-    if trial.dump and not context_of(plan).app.capabilities.own_dumps:
+    if trial.dump and context_of(plan).app.dumps_from_another_build:
         # The case's own tapped build is worth caching. Each further trial has other taps.
         own = plan if purpose == OWN_TRIAL else replace(plan, build_cache=plan.build_cache or trial.folder / "cache")
         tapped = build_tapped(own, trial.inputs, Saved.of(trial.dump, scratch))

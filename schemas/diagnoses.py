@@ -16,6 +16,11 @@ FAULT_KINDS = {
     "overflow": "float16 overflow",
     "nan": "the first NaN",
     "precision": "lower precision than declared",
+    "attribute": "a misread attribute",
+    "shape": "wrong shape",
+    "border": "a wrong border",
+    "tie": "a tie broken the other way",
+    "rounding": "rounding that ruins its result",
     "unexplained": "an unexplained error",
 }
 

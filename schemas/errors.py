@@ -52,8 +52,16 @@ class ChangedFileError(BuildError):
     """A file was written to while goldrun was copying it."""
 
 
+class UnrunnableError(BuildError):
+    """The implementation that computes the goldens refuses the model as a whole."""
+
+
 class DeviceError(GoldrunError):
     """A device, or the app on it, failed. Trying again would fail the same way."""
+
+
+class ExecutionError(DeviceError):
+    """The app started on the device, and ended by itself with an error."""
 
 
 class TransientError(DeviceError):

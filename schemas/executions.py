@@ -1,6 +1,6 @@
 """The records that pass between a model, a runtime and the stages that drive them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -26,6 +26,23 @@ class Form:
     keep_float: tuple[str, ...] = ()
     #: The ranges of int8 tensors are taken from these samples.
     calibration: InputSet | None = None
+    timeout_s: float = 3600
+    #: Functions, branches and loops become plain operators, so that their tensors can be dumped.
+    unfolded: bool = False
+    #: It is False where the precision is the model's own, because the config names none.
+    is_precision_asked: bool = True
+
+
+@dataclass(frozen=True)
+class View:
+    """How a case looks at a model's graph."""
+
+    #: It lays the inputs out, so it is called only for a model that has branches or loops.
+    inputs: Callable[[], InputSet] | None = None
+    #: A branch or a loop is opened if all these samples go through it in the same way.
+    samples: Sequence[int] = ()
+    #: This names the implementation that is right, by operator name, type or pattern.
+    trust: Mapping[str, str] = field(default_factory=dict)
     timeout_s: float = 3600
 
 
@@ -64,6 +81,8 @@ class Capabilities:
     uses_launcher: bool = False
     #: Its timed loop runs in goldrun's runner, which can count events on its own thread.
     counts_in_process: bool = False
+    #: These settings of the app make it rewrite the model less than it does now. The plainest comes last.
+    plainer_settings: Sequence[Mapping[str, str]] = ()
 
 
 @dataclass(frozen=True)

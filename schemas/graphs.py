@@ -19,6 +19,7 @@ class Node:
 
     #: This is its place in the order of execution.
     index: int
+    #: The turns of an unrolled loop share their operators' names.
     name: str
     op_type: str
     #: These two go by slot, with an empty name for a slot that is left out.
@@ -52,3 +53,39 @@ class Size:
     shape: tuple[int, ...]
     #: It is None for real numbers, which take as much as the build's precision says.
     element_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """Two implementations disagree on an operator, and nothing says which is right."""
+
+    #: These operators are all alike, and the first of them was checked.
+    operators: tuple[str, ...]
+    op_type: str
+    #: The goldens come from the first of these.
+    implementations: tuple[str, str]
+    #: This is the relative Euclidean distance between their results.
+    distance: float
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a second implementation says of the one that computes the goldens."""
+
+    #: There is a sentence for each kind of operator whose goldens come from the second.
+    replacements: tuple[str, ...] = ()
+    disputes: tuple[Dispute, ...] = ()
+    #: The second gave no opinion on these types of operator.
+    unconfirmed: tuple[str, ...] = ()
+    #: The first cannot be left to run the whole model.
+    needs_single_nodes: bool = False
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A piece with one node's attributes or optional inputs changed, and what it then gives."""
+
+    node: int
+    #: This says what was changed, as in "it ignores `antialias`".
+    change: str
+    result: Any

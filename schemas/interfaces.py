@@ -14,8 +14,19 @@ from numpy.typing import NDArray
 
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
-from goldrun.schemas.executions import Calibration, Capabilities, Dump, Execution, Exported, Form, Request, Round, Turns
-from goldrun.schemas.graphs import Node, Piece, Size
+from goldrun.schemas.executions import (
+    Calibration,
+    Capabilities,
+    Dump,
+    Execution,
+    Exported,
+    Form,
+    Request,
+    Round,
+    Turns,
+    View,
+)
+from goldrun.schemas.graphs import Node, Piece, Review, Size, Variant
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 
@@ -164,8 +175,22 @@ class Graph(Protocol):
     def run(self, node: Node, values: Mapping[str, Any], rounded_to: str | None = None) -> dict[str, Any]:
         """Runs one node on what it reads, or raises ReplayError. A loop's body rounds to the type `rounded_to`."""
 
-    def compute(self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float) -> RawDumps:
-        """Runs the whole model, and leaves the batch's tensors and the further samples' outputs in the folder."""
+    def feed(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Returns a sample's inputs in the types that the nodes take."""
+
+    def compute(
+        self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float, *, singly: bool = False
+    ) -> RawDumps:
+        """Runs the whole model, and leaves the batch's tensors and the further samples' outputs in the folder.
+
+        It raises UnrunnableError if only running the nodes `singly`, as `run` does, may succeed.
+        """
+
+    def review(self, feed: Mapping[str, NDArray[Any]]) -> tuple[Review, list[dict[str, Any]]]:
+        """Asks a second implementation. For each dispute it also returns the model's outputs if that one is right."""
+
+    def closest_variant(self, piece: Piece, values: Mapping[str, Any], actual: NDArray[Any]) -> Variant | None:
+        """Tries the piece with other attributes, on the `values` of its inputs. It costs about a second."""
 
     def sizes(self, feed: Mapping[str, NDArray[Any]], names: Collection[str]) -> dict[str, Size]:
         """Finds the sizes of the named tensors on one sample, or raises UnknownWork. It costs an inference."""
@@ -182,12 +207,23 @@ class Model(Protocol):
 
     @property
     def identity(self) -> str:
-        """It changes with the model, and with the tools that compute its goldens."""
+        """It changes with the model, its view, and the tools that compute its goldens."""
+
+    @property
+    def tools(self) -> Mapping[str, str]:
+        """Gives the version of each library that computes its goldens."""
 
     def describe(self) -> ModelFacts:
         """Raises ConfigError for a file that is no such model."""
 
-    def graph(self) -> Graph: ...
+    def viewed(self, view: View) -> "Model":
+        """Returns the same model, for which `unfolded`, `graph` and unfolded exports follow the view."""
+
+    def unfolded(self) -> ModelFacts:
+        """Describes it with the branches that the view's samples take, and their loops' turns, as plain operators."""
+
+    def graph(self) -> Graph:
+        """Returns the unfolded graph."""
 
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
         """Exports it, or finds the export in the cache. The tensors named in `taps` become further outputs."""

@@ -63,6 +63,8 @@ class CasePlan:
     digest: str = ""
     #: Builds go here in place of the store's cache, if they are not worth keeping.
     build_cache: Path | None = None
+    #: Branches and loops are opened as this sample runs them, in place of the dumped samples.
+    followed: int | None = None
 
     @property
     def config(self) -> Config:

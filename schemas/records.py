@@ -10,6 +10,7 @@ from goldrun.schemas.config.cases import Case
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED
+from goldrun.schemas.graphs import Review
 from goldrun.schemas.outcomes import Checked, Status, Waiver
 from goldrun.schemas.profiles import Count, OperatorProfile
 from goldrun.schemas.tensors import RawTensor, TensorSpec
@@ -33,6 +34,18 @@ class Operator:
 
 
 @dataclass(frozen=True)
+class Narrowing:
+    """What, on the way to one tensor, is narrower than float32."""
+
+    #: This is the coarsest precision of any weight or result.
+    stored: Precision = "fp32"
+    #: This is the coarsest floating-point precision that is computed in.
+    floats: Precision = "fp32"
+    #: Some activation is rounded to integers, or meets quantised weights in a product.
+    is_quantised: bool = False
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     """What is known of a model without running it."""
 
@@ -50,6 +63,15 @@ class ModelFacts:
     #: This maps each tensor that only a Relu or Clip reads to that operator's result.
     activations: dict[str, str] = field(default_factory=dict)
     random_operators: tuple[str, ...] = ()
+    #: It has functions, branches or loops, so its tensors are dumped from an unfolded export.
+    has_inner_graphs: bool = False
+    #: A tensor that is absent here comes from float32 alone.
+    narrowing: dict[str, Narrowing] = field(default_factory=dict)
+
+    @property
+    def operators(self) -> dict[str, Operator]:
+        """Maps every tensor to its producer, at any depth."""
+        return self.tensors | self.nested
 
 
 @dataclass(frozen=True)
@@ -94,18 +116,25 @@ class Build:
     weight_bits: int | None = None
     #: This file says where each of the source's tensors is in the export that this was built from.
     recipe: Path | None = None
+    #: It is False where the precision is the model's own, because the config names none.
+    is_precision_asked: bool = True
 
     @property
     def gate_precision(self) -> Precision:
         return self.gated_as or self.precision
 
     def computed_in(self, precision: Precision | None) -> "Build":
-        """Returns the build with the precision that the runtime chose, if it had the choice."""
+        """Returns the build with the precision that the runtime chose. One that was asked for keeps its limit."""
         if precision in (None, self.effective_precision):
             return self
-        assert precision
-        note = f"The runtime computed in {precision}, not the {self.precision} asked for, and is gated as {precision}."
-        return replace(self, effective_precision=precision, gated_as=precision, notes=(*self.notes, note))
+        if self.is_precision_asked:
+            note = f"The runtime computed in {precision}, and is held to the limits of the {self.precision} asked for."
+            return replace(self, effective_precision=precision or self.precision, notes=(*self.notes, note))
+        note = f"The runtime chose {precision} for this {self.precision} model, and is gated as {precision}."
+        note += f" Set app.precision to hold it to {self.precision}."
+        return replace(
+            self, effective_precision=precision or self.precision, gated_as=precision, notes=(*self.notes, note)
+        )
 
 
 @dataclass(frozen=True)
@@ -183,6 +212,10 @@ class Goldens:
     outputs: tuple[str, ...] | None = None
     #: This says why there are no goldens. The case still runs, so that its tensors can be approved.
     problem: str | None = None
+    #: This is what a second implementation says of goldens that come from a model.
+    review: Review = field(default_factory=Review)
+    #: It has a folder for each of the review's disputes, with the first sample's outputs if the second is right.
+    review_folder: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -216,6 +249,8 @@ class Verdict(Checked):
     inaccurate: bool = False
     #: Every output was there, in its golden's shape.
     outputs_usable: bool = True
+    #: Each phrase names something that the verdict does not vouch for.
+    not_checked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -256,6 +291,8 @@ class CaseResult:
     plan_digest: str | None = None
     #: It is no part of the case's history.
     experiment: bool = False
+    #: These tell how the model differs from that of the night before.
+    changes: tuple[str, ...] = ()
 
     @classmethod
     def begin(cls, case: Case, reason: str | None = None) -> "CaseResult":
@@ -273,8 +310,8 @@ class CaseResult:
         return self.diagnosis.culprits if self.diagnosis else ()
 
     @property
-    def _is_merely_inexact(self) -> bool:
-        return bool(self.verdict and self.verdict.inaccurate and self.verdict.outputs_usable)
+    def not_checked(self) -> tuple[str, ...]:
+        return self.verdict.not_checked if self.verdict else ()
 
     @property
     def notes(self) -> list[str]:
@@ -292,9 +329,7 @@ class CaseResult:
             notes.append("This run is an experiment, so it stays out of the history and of later runs' baseline.")
         if self.diagnosis and self.diagnosis.problem:
             notes.append(self.diagnosis.problem)
-        elif self.diagnosis and not (self.culprits or self.diagnosis.notes) and self._is_merely_inexact:
-            notes.append("No operator is at fault: each is as exact as its precision allows, and their errors add up.")
-        return [*notes, *self.device_notes]
+        return [*notes, *self.changes, *self.device_notes]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from goldrun.checks import comparison
 from goldrun.checks.baseline.validation import hold_against_baseline
-from goldrun.checks.history import Past, read_past
+from goldrun.checks.history import Past, model_change, read_past
 from goldrun.checks.tensors import BatchedComparison
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.baselines import Validation
@@ -45,6 +45,11 @@ def read_history(evidence: Evidence) -> Saved[Past]:
     return Saved.of(read_past(context_of(evidence.plan), evidence.inputs.digest), scratch_of(evidence.plan))
 
 
+@stage("changes")
+def read_changes(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(model_change(evidence))
+
+
 @stage("baseline")
 def compare_with_baseline(evidence: Evidence, new: Measured, old: Measured) -> Validation:
-    return hold_against_baseline(evidence.plan, evidence.inputs, new, old)
+    return hold_against_baseline(evidence, new, old)

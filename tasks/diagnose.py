@@ -41,6 +41,12 @@ def diagnose_again(
     return Saved.of(inquiry, scratch_of(evidence.plan))
 
 
+@stage("sensitivity")
+def measure_sensitivity(evidence: Evidence, sample: int, goldens: Path | None) -> str | None:
+    """Returns a note if the reference itself fails once its inputs are nudged."""
+    return Examiner(evidence, Inquiry()).sensitivity(sample, TensorFolder.read(goldens) if goldens else None)
+
+
 @stage("widen-batch")
 def widen_batch(evidence: Evidence, earlier: Saved[Inquiry], batch: Saved[Batch]) -> Saved[Batch]:
     """Adds the tensors of earlier batches that this one's pieces read."""

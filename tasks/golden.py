@@ -5,9 +5,8 @@ from pathlib import Path
 
 from goldrun.checks.batches import plan_batches
 from goldrun.checks.goldens.choice import case_goldens
-from goldrun.checks.goldens.reference import write_goldens
+from goldrun.checks.goldens.reference import GoldenMaker
 from goldrun.runtimes.context import context_of
-from goldrun.schemas.executions import Dump
 from goldrun.schemas.plans import CasePlan, Evidence, Saved
 from goldrun.schemas.records import Batch, Build, Goldens, InputSet
 from goldrun.store.results import scratch_of
@@ -25,9 +24,10 @@ def make_goldens(plan: CasePlan, inputs: InputSet, build: Build | None = None) -
 @stage("golden-batch")
 def make_batch_goldens(evidence: Evidence, batch: Saved[Batch]) -> Path | None:
     """Returns a folder in the scratch space, or None if the goldens do not come from a model."""
-    plan, reference = evidence.plan, context_of(evidence.plan).reference
-    if reference is None:
+    plan, context = evidence.plan, context_of(evidence.plan)
+    if context.reference is None:
         return None
-    folder = Path(tempfile.mkdtemp(dir=scratch_of(plan)))
-    write_goldens(reference, plan.config, Dump(evidence.inputs, batch.read()), (), scratch_of(plan), folder)
+    folder, singly = Path(tempfile.mkdtemp(dir=scratch_of(plan))), evidence.goldens.review.needs_single_nodes
+    maker = GoldenMaker(context.network, plan.config, evidence.inputs, scratch_of(plan), singly=singly)
+    maker.write(batch.read(), (), folder)
     return folder

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from goldrun.data.prepare import prepare_inputs
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.plans import CasePlan
 from goldrun.schemas.records import InputSet
@@ -12,7 +11,4 @@ from goldrun.tasks._stage import stage
 @stage("inputs")
 def make_inputs(plan: CasePlan) -> InputSet:
     """Inputs from files were laid out when the run fixed them, so only seeded ones are left to make."""
-    if plan.inputs:
-        return replace(plan.inputs)  # Prefect knows a result by its identity, and the plan is not this task's.
-    context = context_of(plan)
-    return prepare_inputs(context.input_plan, plan.config.seed, context.store.cache)
+    return replace(context_of(plan).inputs)  # Prefect knows a result by its identity, so it gets a copy.

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx
 
-from goldrun.report.summary import headline, what_went_wrong
+from goldrun.report.summary import headline, not_checked_by_case, notes_by_case, what_went_wrong
 from goldrun.schemas.config.unattended import Heartbeat, Notify, Outcome
 from goldrun.schemas.errors import EXIT_FAILED, ConfigError
 from goldrun.schemas.records import RunResult
@@ -82,4 +82,6 @@ def send_heartbeat(target: Heartbeat) -> None:
 def post_run(target: Notify, run: RunResult) -> None:
     outcome: Outcome = "passed" if run.passed else "failed" if run.exit_code == EXIT_FAILED else "error"
     lines = [f"{label}: {text}" for label, text in what_went_wrong(run)]
+    lines += notes_by_case([(case.label, case.changes) for case in run.cases])
+    lines += not_checked_by_case([(case.label, case.not_checked) for case in run.cases])
     post(target, outcome, f"{run.cases[0].name}: {headline(run)}", [f"Report: {run.report}", *lines])

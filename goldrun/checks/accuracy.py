@@ -94,6 +94,10 @@ def accuracy_scores(config: Config, pairing: Pairing, labels: NDArray[Any] | Non
     counter = AccuracyCounter(name)
     for sample in range(pairing.samples):
         actual, golden = (operand(side, name, sample).whole() for side in (pairing.outputs, pairing.goldens))
+        if actual.shape != golden.shape and output is None:
+            return {}  # It is a set of varying size, and holds no class scores.
+        if actual.shape != golden.shape:
+            raise InputError(f"The output {name!r} has another shape than its golden, so it holds no class scores.")
         if golden.size > 1 or output is not None:
             counter.add(actual, golden, None if labels is None else labels[sample])
     return counter.scores()

@@ -17,7 +17,7 @@ def _bytes_by_tensor(context: CaseContext, inputs: InputSet, goldens: Goldens | 
         with suppress(UnknownWork):
             sizes = cached_workload(context.reference, inputs, context.store.cache).sizes
             known = {name: prod(size.shape) * (size.element_bytes or 4) for name, size in sizes.items()}
-            return {name: known.get(name, 0) for name in context.reference.describe().tensors}
+            return {name: known.get(name, 0) for name in context.reference.unfolded().tensors}
     if context.reference or goldens is None or goldens.problem:
         return {}
     stored = open_goldens(goldens.folder, inputs.sample_names, context.config, context.facts, context.store.cache)

@@ -1,27 +1,36 @@
 """Compares a trial's converted tensors with the case's goldens: all at once, or a batch at a time."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
-from goldrun.checks.tensors import BatchedComparison, Pairing, TensorResult, judge_pair
+from goldrun.checks.goldens.disputes import disputed_outputs
+from goldrun.checks.not_checked import what_is_not_checked
+from goldrun.checks.outputs.opening import judge_of
+from goldrun.checks.tensors import BatchedComparison, Pairing, TensorResult
 from goldrun.checks.verdict import reach_verdict
+from goldrun.runner.values import STRUCTURE
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.plans import Evidence
 from goldrun.schemas.records import Batch, Speed, Verdict
 from goldrun.schemas.tables import TENSORS
+from goldrun.schemas.tensors import TensorKey
 from goldrun.store.parquet import Row, table_writer
 from goldrun.store.results import CaseFolder
 from goldrun.tensors.manifest import TensorFolder, operand
+from goldrun.tensors.operand import Operand
 
 _BATCHED = "The dumps are larger than profile.dump_budget_mb, so they were taken in batches and are not kept."
 
 
 def _row(result: TensorResult) -> Row:
     return {
-        **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status", "reason")},
+        **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status")},
+        "reason": result.reason or result.remark,
         "is_output": result.is_output,
         "gated": result.gated,
         "kullback_leibler_divergence": result.divergence,
@@ -36,7 +45,8 @@ def _pairing(
 ) -> Pairing:
     context, inputs, goldens = context_of(evidence.plan), evidence.inputs, evidence.goldens
     config, model = context.config, context.facts
-    reference = context.reference.describe() if context.reference else model
+    source = context.reference or context.model
+    reference = source.unfolded() if source else model
     # The reference's outputs too: a model that has lost one must fail.
     declared = [spec.name for each in (model, reference) if each for spec in each.outputs]
     expected = open_goldens(goldens.folder, inputs.sample_names, config, model, context.store.cache, dumps, outputs)
@@ -49,17 +59,20 @@ def _pairing(
         inner = {*dumps.names, *(batched.dumped_names() if batched else ())}
         declared = [name for name in expected.names if name not in inner]
     nested = reference.nested if reference else {}
-    dumps.skipped |= dict.fromkeys(nested, "it lies inside an If, Loop or Scan")
+    dumps.skipped |= dict.fromkeys(nested, "it lies inside an If, Loop or Scan that could not be opened")
+    # Goldens that a user saved have a sequence's values, and nothing on its structure.
+    produced = (name for name in outputs.names if not name.endswith(STRUCTURE) or name in expected.names)
     return Pairing(
         outputs=outputs,
         dumps=dumps,
         goldens=expected,
-        output_names=tuple(dict.fromkeys((*declared, *outputs.names))),
-        operators=reference.tensors | nested if reference else {},
+        output_names=tuple(
+            name for name in dict.fromkeys((*declared, *produced)) if not is_ignored(config.gates, name)
+        ),
+        operators=reference.operators if reference else {},
         samples=inputs.samples,
         dumped_samples=len(inputs.first(config.profile.dump_samples)),
-        gates=config.gates,
-        precision=evidence.build.gate_precision,
+        judge=judge_of(evidence, expected),
         batched=batched,
     )
 
@@ -69,10 +82,12 @@ def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched:
     plan = evidence.plan
     outputs, dumps, fed = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps, evidence.inputs.folder))
     pairing, labels = _pairing(evidence, outputs, dumps, batched), np.load(plan.labels) if plan.labels else None
+    disputed = disputed_outputs(evidence.goldens, pairing)
     with table_writer(folder.tensor_rows, TENSORS) as add:
         verdict = reach_verdict(
-            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each)), plan.metric_code
+            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each)), plan.metric_code, disputed
         )
+    verdict = replace(verdict, not_checked=tuple(what_is_not_checked(evidence, verdict.coverage)))
     return replace(verdict, notes=(*verdict.notes, _BATCHED)) if batched else verdict
 
 
@@ -97,9 +112,20 @@ def compare_batch(
 
 def outputs_fail(evidence: Evidence, dumped: Path, sample: int) -> bool:
     """Tells whether the outputs among some dumps break their limits."""
-    dumps, goldens = TensorFolder.read(dumped), TensorFolder.read(evidence.goldens.folder)
+    dumps = TensorFolder.read(dumped)
+    outputs = {name: operand(dumps, name, sample) for name in dumps.names if TensorKey(name, sample) in dumps.tensors}
+    return bool(output_test(evidence)(sample, outputs))
+
+
+def output_test(evidence: Evidence) -> Callable[[int, Mapping[str, Operand]], list[str]]:
+    """Returns a function that lists the deciding outputs, among one sample's tensors, that break their limits."""
     reference, gates = context_of(evidence.plan).reference, evidence.plan.config.gates
     assert reference
-    names = {spec.name for spec in reference.describe().outputs} & set(dumps.names) & set(goldens.names)
-    pairs = ((operand(dumps, name, sample), operand(goldens, name, sample), name) for name in names)
-    return any(judge_pair(*pair, gates, evidence.build.gate_precision)[2] for pair in pairs)
+    names = [spec.name for spec in reference.describe().outputs if not is_ignored(gates, spec.name)]
+    judge = judge_of(evidence, TensorFolder.read(evidence.goldens.folder))
+
+    def failing(sample: int, tensors: Mapping[str, Operand]) -> list[str]:
+        found = replace(judge).judge(sample, {name: tensors[name] for name in names if name in tensors})
+        return [name for name, each in found.items() if each.breaches]
+
+    return failing

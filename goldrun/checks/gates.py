@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 
-from goldrun.schemas.config.gates import Gates, Limits
+from goldrun.runner.values import STRUCTURE
+from goldrun.schemas.config.gates import Gates, Limits, Tolerances
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.records import Score, Speed
 from goldrun.schemas.tensors import TensorMetrics
 from goldrun.tensors.names import matches
 
+DISTANCE = "relative_euclidean_distance"
 DEFAULT_DISTANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1}
 
 #: These limits come from Huawei's "Computation Accuracy Evaluation Indicators".
@@ -27,19 +29,31 @@ def is_named(gates: Gates, tensor: str) -> bool:
     return any(matches(pattern, tensor) for pattern in gates.tensors)
 
 
-def limits_for(gates: Gates, precision: Precision, tensor: str, *, integral: bool) -> dict[str, float]:
-    """Returns the defaults, overridden by the gates' own limits and then by each matching pattern's."""
-    layers = [gates, *(limits for pattern, limits in gates.tensors.items() if matches(pattern, tensor))]
-    given = {
-        name: getattr(layer, name) for layer in layers for name in Limits.model_fields if name in layer.model_fields_set
-    }
-    own = [(name, getattr(layer, name)) for layer in layers[1:] for name in layer.model_fields_set]
+def is_ignored(gates: Gates, output: str) -> bool:
+    return any(matches(pattern, output.removesuffix(STRUCTURE)) for pattern in gates.ignore)
+
+
+def _layers(gates: Gates, tensor: str) -> list[Limits]:
+    return [gates, *(limits for pattern, limits in gates.tensors.items() if matches(pattern, tensor))]
+
+
+def settings_for(gates: Gates, tensor: str) -> dict[str, float | None]:
+    """Returns what the config itself sets for a tensor: the gates' own keys, and then each matching pattern's."""
+    layers = _layers(gates, tensor)
+    return {key: getattr(each, key) for each in layers for key in Limits.model_fields if key in each.model_fields_set}
+
+
+def limits_for(
+    gates: Gates, precision: Precision, tensor: str, *, integral: bool, distance: float | None = None
+) -> dict[str, float]:
+    """Returns the limits on a tensor's metrics. A `distance` replaces the precision's default."""
+    given = {name: x for name, x in settings_for(gates, tensor).items() if name not in Tolerances.model_fields}
+    named = ((name, getattr(layer, name)) for layer in _layers(gates, tensor)[1:] for name in layer.model_fields_set)
+    own = [(name, limit) for name, limit in named if name in given]
     if integral and not any(limit is not None or name == "max_absolute_error" for name, limit in own):
         # Ids and flags are right or wrong; a limit meant for all outputs says nothing about them.
         return {"max_absolute_error": 0.0}
-    defaults = (
-        HUAWEI_LIMITS if gates.preset == "huawei" else {"relative_euclidean_distance": DEFAULT_DISTANCE[precision]}
-    )
+    defaults = HUAWEI_LIMITS if gates.preset == "huawei" else {DISTANCE: distance or DEFAULT_DISTANCE[precision]}
     return {name: limit for name, limit in (({} if integral else defaults) | given).items() if limit is not None}
 
 

@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from goldrun.checks.accuracy import check_labels, scores_output
+from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
 from goldrun.checks.user_metrics import check_metrics, read_metric_code
 from goldrun.runtimes.context import BASELINE_KEY, CaseContext
 from goldrun.schemas.config.cases import Case, pointing_into
 from goldrun.schemas.config.document import Document, Key
 from goldrun.schemas.config.fields import HUB_PREFIX, Export
-from goldrun.schemas.config.root import Config, DirectoryGolden
+from goldrun.schemas.config.gates import Gates
+from goldrun.schemas.config.root import Config, DirectoryGolden, ReferenceGolden
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import BuildError, ConfigError, InputError, suggest
 from goldrun.schemas.plans import SourceFile
@@ -26,6 +28,8 @@ from goldrun.store.layout import Store
 from goldrun.store.sources import require_path
 from goldrun.system.locks import host_work
 from goldrun.tensors.names import matches
+
+_UNREADABLE = ("optional", "sparse", "bfloat16", "float8", "float4", "int4", "int2")
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,11 @@ def _check_inputs(model: ModelFacts, reference: ModelFacts, key: Key) -> None:
             )
 
 
-def _check_reference(model: ModelFacts, reference: ModelFacts) -> None:
+def _check_reference(model: ModelFacts, reference: ModelFacts, gates: Gates) -> None:
     _check_inputs(model, reference, key := ("golden", "model"))
     known = [spec.name for spec in reference.outputs]
     for spec in model.outputs:
-        if spec.name not in known:
+        if spec.name not in known and not is_ignored(gates, spec.name):
             raise ConfigError(
                 f"has no output {spec.name!r}, so that output of the app's model could not be checked. "
                 f"Tensors pair by name, and this model's outputs are: {', '.join(known)}.",
@@ -74,7 +78,7 @@ def _check_directory(context: CaseContext, golden: DirectoryGolden) -> None:
             raise ConfigError(
                 f"matches no golden. {suggest(pattern, goldens.names, most=5)}", key=("golden", "tensors", pattern)
             )
-    for spec in model.outputs if model else ():
+    for spec in (each for each in model.outputs if not is_ignored(context.config.gates, each.name)) if model else ():
         absent = [name for index, name in enumerate(samples) if TensorKey(spec.name, index) not in goldens.tensors]
         if absent and spec.shape is not None:
             which = f" for sample {absent[0]}" if len(samples) > 1 else ""
@@ -88,8 +92,16 @@ def _check_directory(context: CaseContext, golden: DirectoryGolden) -> None:
 def _check_gates(context: CaseContext, model: ModelFacts) -> None:
     config = context.config
     outputs = [spec.name for spec in model.outputs]
-    scores_output(config, outputs)
-    inner = [*model.tensors, *(context.reference.describe().tensors if context.reference else ())]
+    scores_output(config, [name for name in outputs if not is_ignored(config.gates, name)] or outputs)
+    inner = [*model.operators, *(context.reference.describe().operators if context.reference else ())]
+    for pattern in config.gates.ignore:
+        if not any(matches(pattern, name) for name in outputs):
+            raise ConfigError(f"{pattern!r} matches no output. {suggest(pattern, outputs)}", key=("gates", "ignore"))
+    for spec in model.outputs:
+        if any(word in spec.dtype for word in _UNREADABLE) and not is_ignored(config.gates, spec.name):
+            problem = f"the model's output {spec.name!r} has the type {spec.dtype}, which goldrun cannot read."
+            advice = "Export it as a plain tensor, or name it in gates.ignore."
+            raise ConfigError(f"{problem} {advice}", key=("app", "model"))
     for pattern in config.gates.tensors:
         key = ("gates", "tensors", pattern)
         if any(matches(pattern, name) for name in outputs):
@@ -98,6 +110,16 @@ def _check_gates(context: CaseContext, model: ModelFacts) -> None:
             raise ConfigError(f"matches no tensor. {suggest(pattern, dict.fromkeys(inner), most=5)}", key=key)
         if not config.profile.dump_samples:
             raise ConfigError("names an intermediate tensor. Set profile.dump_samples to 1 or more.", key=key)
+
+
+def _check_trust(golden: ReferenceGolden, reference: ModelFacts) -> None:
+    operators = reference.operators.values()
+    for pattern in golden.trust:
+        if not any(pattern == each.op_type or matches(pattern, each.name) for each in operators):
+            known = dict.fromkeys(name for each in operators for name in (each.name, each.op_type))
+            raise ConfigError(
+                f"matches no operator. {suggest(pattern, known, most=5)}", key=("golden", "trust", pattern)
+            )
 
 
 def _check_swept_sizes(context: CaseContext) -> None:
@@ -113,7 +135,9 @@ def _check_swept_sizes(context: CaseContext) -> None:
 
 def _check_labels(context: CaseContext, model: ModelFacts, labels: NDArray[np.int64]) -> None:
     """Checks the labels, if the model declares its scores' shape in sizes that the inputs settle."""
-    output = scores_output(context.config, [spec.name for spec in model.outputs])
+    output = scores_output(
+        context.config, [x.name for x in model.outputs if not is_ignored(context.config.gates, x.name)]
+    )
     declared = next(spec.shape for spec in model.outputs if spec.name == output)
     for shapes, own in zip(context.input_plan.shapes, labels, strict=True) if output and declared else ():
         pairs = (pair for spec in model.inputs for pair in zip(spec.shape or (), shapes[spec.name], strict=False))
@@ -132,7 +156,9 @@ def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> Check
     config, model, plan = context.config, context.facts, context.input_plan
     check_executor(config)
     if model and context.reference:
-        _check_reference(model, context.reference.describe())
+        _check_reference(model, context.reference.describe(), config.gates)
+    if isinstance(config.golden, ReferenceGolden) and context.reference:
+        _check_trust(config.golden, context.reference.describe())
     if model and context.baseline and context.baseline.facts:
         _check_inputs(model, context.baseline.facts, BASELINE_KEY)
     if isinstance(config.golden, DirectoryGolden):

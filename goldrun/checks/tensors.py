@@ -3,21 +3,20 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import Literal
 
-from goldrun.checks.gates import is_named, limits_for, tensor_breaches
+from goldrun.checks.gates import is_ignored, is_named
+from goldrun.checks.outputs.judge import OutputJudge
+from goldrun.checks.outputs.plain import Judgement, is_integral, judge_plainly
 from goldrun.schemas.config.gates import Gates
-from goldrun.schemas.dtypes import Precision, is_float
 from goldrun.schemas.records import Operator
 from goldrun.schemas.tensors import StoredTensor, TensorKey, TensorMetrics
-from goldrun.tensors.distribution import kl_divergence
 from goldrun.tensors.kernel import SPAN, usable_cores
 from goldrun.tensors.manifest import TensorFolder, operand
-from goldrun.tensors.metrics import measure
 from goldrun.tensors.operand import Operand
 
 TensorStatus = Literal["passed", "failed", "not_dumped", "no_golden"]
@@ -38,6 +37,8 @@ class TensorResult:
     stored: StoredTensor | None = None
     metrics: TensorMetrics | None = None
     divergence: float | None = None
+    #: This says why it passes although its values alone would not.
+    remark: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,23 +64,6 @@ class BatchedComparison:
         return found
 
 
-def _limits(golden: Operand, name: str, gates: Gates, precision: Precision) -> dict[str, float]:
-    return limits_for(gates, precision, name, integral=not is_float(golden.dtype.name) and not golden.quantisation)
-
-
-def judge_pair(
-    actual: Operand, golden: Operand, name: str, gates: Gates, precision: Precision
-) -> tuple[TensorMetrics | None, float | None, list[str]]:
-    """Returns the metrics, the divergence if a limit asks for it, and what breaks the limits."""
-    if actual.shape != golden.shape:
-        return None, None, [f"the shape is {list(actual.shape)}, but the golden's is {list(golden.shape)}"]
-    metrics = measure(actual, golden)
-    limits = _limits(golden, name, gates, precision)
-    wanted = "kullback_leibler_divergence" in limits
-    divergence = kl_divergence(actual, golden, metrics.element_count) if wanted else None
-    return metrics, divergence, tensor_breaches(metrics, divergence, limits)
-
-
 @dataclass(frozen=True)
 class Pairing:
     """Everything that one case compares."""
@@ -93,9 +77,14 @@ class Pairing:
     operators: Mapping[str, Operator]
     samples: int
     dumped_samples: int
-    gates: Gates
-    precision: Precision
+    judge: OutputJudge
     batched: BatchedComparison | None = None
+    #: Only the latest sample's judgements are kept.
+    _judged: dict[int, dict[str, Judgement]] = field(default_factory=dict, init=False)
+
+    @property
+    def gates(self) -> Gates:
+        return self.judge.gates
 
     @cached_property
     def names(self) -> list[str]:
@@ -122,19 +111,35 @@ class Pairing:
     def has_limits(self, name: str) -> bool:
         """Tells whether any limit applies to a tensor that has a golden."""
         key = next(key for key in self.goldens.tensors if key.name == name)
-        return bool(_limits(operand(self.goldens, *key), name, self.gates, self.precision))
+        return bool(self.judge.limits(name, integral=is_integral(operand(self.goldens, *key))))
 
     def _is_large(self, name: str, sample: int) -> bool:
         """Tells whether a tensor is worth a thread, yet too small for the kernel to use several by itself."""
         stored = self.dumps.tensors.get(TensorKey(name, sample))
-        return stored is not None and 1 << 15 < prod(stored.shape) <= SPAN
+        is_plain = name not in self.output_names and not is_named(self.gates, name)
+        return is_plain and stored is not None and 1 << 15 < prod(stored.shape) <= SPAN
+
+    def outputs_in(self, folder: TensorFolder, sample: int) -> dict[str, Operand]:
+        present = (name for name in self.output_names if TensorKey(name, sample) in folder.tensors)
+        return {name: operand(folder, name, sample) for name in present}
+
+    def _judgement(self, name: str, sample: int) -> Judgement:
+        if name in self.output_names:
+            if sample not in self._judged:
+                self._judged.clear()
+                self._judged[sample] = self.judge.judge(sample, self.outputs_in(self.outputs, sample))
+            return self._judged[sample][name]
+        actual, golden = operand(self.dumps, name, sample), operand(self.goldens, name, sample)
+        if is_named(self.gates, name):
+            return self.judge.judge_one(name, sample, actual, golden)
+        return judge_plainly(actual, golden, self.judge.limits(name, integral=is_integral(golden)))
 
     def result(self, name: str, sample: int, position: int | None = None) -> TensorResult:
         is_output = name in self.output_names
         actual = self.outputs if is_output else self.dumps
         stored = actual.tensors.get(TensorKey(name, sample))
         status: TensorStatus
-        metrics = divergence = None
+        found = Judgement(None, None, [])
         if stored is None and is_output:
             status, reason = "failed", "the device did not produce it"
         elif stored is None:
@@ -142,10 +147,9 @@ class Pairing:
         elif stored.key not in self.goldens.tensors:
             status, reason = "no_golden", self.goldens.skipped.get(name, "it has no golden")
         else:
-            sides = operand(actual, name, sample), operand(self.goldens, name, sample)
-            metrics, divergence, breaches = judge_pair(*sides, name, self.gates, self.precision)
-            status, reason = "failed" if breaches else "passed", "; ".join(breaches)
-        gated = is_output or is_named(self.gates, name)
+            found = self._judgement(name, sample)
+            status, reason = "failed" if found.breaches else "passed", "; ".join(found.breaches)
+        gated = is_output or (is_named(self.gates, name) and not is_ignored(self.gates, name))
         operator = self.operators.get(name)
         return TensorResult(
             name,
@@ -157,6 +161,7 @@ class Pairing:
             position,
             operator,
             stored,
-            metrics,
-            divergence,
+            found.metrics,
+            found.divergence,
+            None if found.breaches else found.remark,
         )

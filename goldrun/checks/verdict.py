@@ -1,7 +1,7 @@
 """Reaches a case's verdict from its tensors, task metrics and speed."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from goldrun.checks.accuracy import accuracy_scores
 from goldrun.checks.gates import coverage_outcomes, speed_outcomes, task_outcomes
-from goldrun.checks.tensors import Pairing, TensorResult, judge_pair
+from goldrun.checks.outputs.plain import is_integral, judge_plainly
+from goldrun.checks.tensors import Pairing, TensorResult
 from goldrun.checks.user_metrics import metric_scores
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import is_float
@@ -48,6 +49,8 @@ class _Tally:
     outputs_usable: bool = True
     #: An output is missing, or has the wrong shape.
     has_broken_output: bool = False
+    #: Each output that passed by more than its values has its first remark, and the samples that needed one.
+    remarks: dict[str, tuple[str, list[int]]] = field(default_factory=dict)
 
     def add(self, result: TensorResult) -> None:
         if result.metrics:
@@ -61,6 +64,8 @@ class _Tally:
             self.skipped.setdefault(result.tensor, f"the device did not dump it on sample {result.sample}")
         if result.gated and result.status == "no_golden" and not result.is_output:
             self.skipped.setdefault(result.tensor, f"it has no golden for sample {result.sample}")
+        if result.gated and result.remark:
+            self.remarks.setdefault(result.tensor, (result.remark, []))[1].append(result.sample)
         if not result.is_output:
             return
         if result.status == "failed" and result.stored and len(self.failing_samples) < 1000:
@@ -75,6 +80,13 @@ class _Tally:
         else:
             self.outputs_usable = False
             self.has_broken_output |= result.status == "failed"
+
+    def notes(self, samples: int) -> list[str]:
+        found = []
+        for remark, (first, *others) in self.remarks.values():
+            alike = f", and likewise on {len(others)} more" if others else ""
+            found.append(f"On sample {first}, {remark}{alike}." if samples > 1 else f"Within the gates: {remark}.")
+        return list(dict.fromkeys(found))
 
     def outcomes(self, samples: int) -> list[Outcome]:
         found = [Outcome(f"tensors.{name}", "passed") for name in self.deciding if name not in self.failures]
@@ -119,8 +131,9 @@ def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
     """Returns how far the dumped outputs are from the timed ones, and which differ past their limits."""
     distances, differing = [], []
     for key in pairing.dumps.tensors.keys() & pairing.outputs.tensors.keys() & pairing.goldens.tensors.keys():
-        sides = operand(pairing.dumps, *key), operand(pairing.outputs, *key)
-        metrics, _, breaches = judge_pair(*sides, key.name, pairing.gates, pairing.precision)
+        dumped, timed = operand(pairing.dumps, *key), operand(pairing.outputs, *key)
+        found = judge_plainly(dumped, timed, pairing.judge.limits(key.name, integral=is_integral(timed)))
+        metrics, breaches = found.metrics, found.breaches
         if metrics and metrics.non_finite_mismatch_count == metrics.actual_nan_count == metrics.golden_nan_count > 0:
             distances.append(0.0)  # NaN in the same places of both.
             continue
@@ -143,16 +156,18 @@ def reach_verdict(
     speed: Speed,
     record: Callable[[TensorResult], None],
     metric_code: Sequence[SourceFile] = (),
+    disputed: Mapping[str, str] | None = None,
 ) -> Verdict:
-    """Compares everything, handing each tensor's result to `record`."""
-    tally, spoilt = _Tally(), dict[str, Outcome]()
+    """Compares everything, handing each tensor's result to `record`. A `disputed` output is unchecked, as it says."""
+    tally, disputed = _Tally(), disputed or {}
+    spoilt = {f"disputed {name}": Outcome(f"tensors.{name}", "unchecked", why) for name, why in disputed.items()}
     for result in pairing.results():
         record(result)
         if name := _spoiling_input(result, inputs):
             reason = f"the input {name!r} holds NaN or infinity on sample {result.sample}, so {result.tensor!r} cannot"
             spoilt.setdefault(name, Outcome(f"tensors.{result.tensor}", "unchecked", f"{reason} be checked. Mend it"))
             result = replace(result, status="passed")
-        tally.add(result)
+        tally.add(replace(result, status="passed") if result.tensor in disputed and result.stored else result)
     outcomes = [*tally.outcomes(pairing.samples), *_unchecked(tally, pairing), *spoilt.values()]
 
     accuracy: dict[str, Score] = {}
@@ -193,5 +208,5 @@ def reach_verdict(
         accuracy=accuracy,
         metrics=metrics,
         kernel=default_kernel(),
-        notes=(note,) if differing else (),
+        notes=(*tally.notes(pairing.samples), *([note] if differing else ())),
     )

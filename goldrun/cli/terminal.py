@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from goldrun.cli.text import STYLES, count_cases, nearby, open_console, plain, table_of
-from goldrun.report.summary import headline, notes_by_case, status_word, summary_table
+from goldrun.report.summary import headline, not_checked_by_case, notes_by_case, status_word, summary_table
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.diagnoses import FAULT_KINDS
 from goldrun.schemas.records import CaseResult, RunResult
@@ -32,9 +32,8 @@ def _print_reason(console: Console, heading: str, style: str, reason: str) -> No
 def _print_diagnosis(console: Console, case: CaseResult, prefix: str) -> None:
     for culprit in case.culprits[:_MOST_CULPRITS]:
         console.print()
-        heading = plain(
-            f"{prefix}At fault: {culprit.headline}", STYLES["error" if case.status == "passed" else "failed"]
-        )
+        lead, style = ("The outputs pass, but look at", "error") if case.status == "passed" else ("At fault:", "failed")
+        heading = plain(f"{prefix}{lead} {culprit.headline}", STYLES[style])
         console.print(heading, soft_wrap=True)
         console.print(plain(f"  {culprit.details}"), soft_wrap=True)
         if culprit.reproducer:
@@ -65,10 +64,17 @@ def print_run(run: RunResult) -> None:
     from goldrun.cli.profiles import print_profiles
 
     console = open_console()
-    for case in run.cases:
-        _print_diagnosis(console, case, f"{case.label}: " if len(run.cases) > 1 else "")
+
+    def print_diagnoses(cases: Iterable[CaseResult]) -> None:
+        for case in cases:
+            _print_diagnosis(console, case, f"{case.label}: " if len(run.cases) > 1 else "")
+
+    print_diagnoses(case for case in run.cases if case.status != "passed")
     console.print()
     console.print(table_of(summary_table(run)))
+    for line in not_checked_by_case([(case.label, case.not_checked) for case in run.cases]):
+        console.print(plain(line, "dim"), soft_wrap=True)
+    print_diagnoses(case for case in run.cases if case.status == "passed")
     print_profiles(console, run.cases)
     for case in run.cases:
         if case.validation:

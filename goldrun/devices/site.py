@@ -11,7 +11,7 @@ from goldrun.devices.board import Board
 from goldrun.devices.sensors import conditions_between
 from goldrun.devices.wrapped import WrappedSite
 from goldrun.schemas.config.devices import DeviceConfig
-from goldrun.schemas.errors import DeviceError, TransientError
+from goldrun.schemas.errors import DeviceError, ExecutionError, TransientError
 from goldrun.schemas.interfaces import OUTPUT_FILE, PROFILE_FOLDER, CommandResult, Device, Files, ProfilingDevice, Site
 from goldrun.schemas.records import Conditions
 from goldrun.schemas.telemetry import RUNTIMES_SILENT
@@ -178,4 +178,5 @@ class DeviceSite:
             advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
             if result.exit_code == NOT_FOUND and self.python in result.output:
                 advice = "\nSet the device's `python` to one that is installed there."
-            raise DeviceError(f"The {name} execution on {self._name} {result.complaint()}{advice}")
+            kind = DeviceError if result.timed_out or result.exit_code == NOT_FOUND else ExecutionError
+            raise kind(f"The {name} execution on {self._name} {result.complaint()}{advice}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,11 @@ class Allowances:
     precision: Precision
     #: It is set only for a build whose int8 weights are known to have a scale for each channel.
     weight_bits: int | None
+    #: It gives each tensor's own precision, in a model of which only a part is narrow.
+    precision_of: Callable[[str], Precision] | None = None
+
+    def at(self, piece: Piece) -> "Allowances":
+        return replace(self, precision=self.precision_of(piece.tensor)) if self.precision_of else self
 
     @property
     def floor(self) -> float:

@@ -7,10 +7,12 @@ import ml_dtypes
 import numpy as np
 
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values
-from goldrun.models.network import FOLDED, PRODUCTS
+from goldrun.models.network import CHOICES, CLIPS, FOLDED, MOVES, PRODUCTS
 from goldrun.schemas.graphs import Piece
 
 LARGEST_HALF = 65504.0
+#: These operators round nothing.
+_EXACT = CHOICES | MOVES | CLIPS - {"HardSigmoid"}
 
 #: These operators are approximated to within an absolute error, which near zero is a large relative one.
 _APPROXIMATED = {"Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Sin", "Cos", "Log", "LogSoftmax", "Elu", "Selu", "Mish"}
@@ -59,9 +61,16 @@ class Jitter(Arithmetic):
     def operand(self, index: int, name: str, values: Values) -> Values:
         # An exponent of 2.0000001 would make NaN of every negative base.
         is_exponent = self._nodes[index].op_type == "Pow" and name == self._nodes[index].inputs[1]
-        return values if is_exponent else np.asarray(values * (1 + self._noise(values)))
+        # A choice among the device's own values has one right answer, and moved values keep their ties.
+        return (
+            values
+            if is_exponent or self._nodes[index].op_type in CHOICES | MOVES
+            else np.asarray(values * (1 + self._noise(values)))
+        )
 
     def result(self, index: int, name: str, values: Values) -> Values:
+        if self._nodes[index].op_type in _EXACT:
+            return values
         absolute = self._noise(values) / 4 if self._nodes[index].op_type in _APPROXIMATED else 0
         return np.asarray(values * (1 + self._noise(values)) + absolute)
 
@@ -160,8 +169,12 @@ class Quantising(Rounding):
             return values
         if dump and dump.quantisation:
             return self._on_grid(values + np.float32(0.3 * max(dump.quantisation.scale)), max(dump.quantisation.scale))
+        if name in network.fixed and node.op_type == "MatMulNBits":
+            return values
         # A model's input is quantised once, for all that read it.
-        is_quantised = is_factor or (name in self._replay.seen.inputs and values.size > 1)
+        is_quantised = (
+            is_factor or node.op_type == "MatMulNBits" or (name in self._replay.seen.inputs and values.size > 1)
+        )
         return self._activation(name, values) if is_quantised else super().operand(index, name, values)
 
     def result(self, index: int, name: str, values: Values) -> Values:

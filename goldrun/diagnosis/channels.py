@@ -11,7 +11,7 @@ def error_by_channel(actual: Values, expected: Values) -> tuple[int, list[float]
     Channels are axis 1 or, in a transformer, the last. It is whichever concentrates the error more.
     """
     axes = [axis for axis in dict.fromkeys((1, actual.ndim - 1)) if 0 <= axis < actual.ndim and actual.shape[axis] > 1]
-    if actual.shape != expected.shape or not (axes and actual.size):
+    if actual.shape != expected.shape or not (axes and actual.size) or actual.dtype.kind == "U":
         return None
     with np.errstate(all="ignore"):
         squares = np.square(np.abs(actual.astype(np.result_type(actual, np.float64)) - expected))

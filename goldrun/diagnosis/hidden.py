@@ -5,11 +5,8 @@ from collections.abc import Callable, Sequence
 from goldrun.schemas.errors import first_few
 
 MOST_RUNS = 40
-_HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
-_AMPLIFIED = (
-    "No operator is past its allowance where the failure shows, so the model may amplify the rounding that fusion "
-    "changes. If a tiny change of its inputs moves its outputs as far, gate it on a task metric instead."
-)
+HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
+_NO_CULPRIT = "No operator is past its allowance where the failure shows."
 
 
 def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list[str]], bool]) -> list[str] | None:
@@ -33,8 +30,8 @@ def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list
 
 def describe_hiding(tensors: Sequence[str], watched: Sequence[str] | None, *, has_culprit: bool) -> str:
     if watched is None:
-        return f"{_HIDDEN} They also pass with none dumped, so it could not be narrowed down."
+        return f"{HIDDEN} They also pass with none dumped, so it could not be narrowed down."
     harmless = set(watched)
     hiders = [repr(name) for name in tensors if name not in harmless]
-    note = f"{_HIDDEN} It shows unless {first_few(hiders, 5, ', ...')} is dumped."
-    return note if has_culprit else f"{note} {_AMPLIFIED}"
+    note = f"{HIDDEN} It shows unless {first_few(hiders, 5, ', ...')} is dumped."
+    return note if has_culprit else f"{note} {_NO_CULPRIT}"

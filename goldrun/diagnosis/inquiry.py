@@ -9,7 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from goldrun.checks.comparison import output_test
+from goldrun.checks.outputs.opening import precisions_of
 from goldrun.diagnosis.allowance import Allowances
+from goldrun.diagnosis.arithmetic import BF16, FP16
+from goldrun.diagnosis.causes import FailureStudy, OutputTest, own_sensitivity
 from goldrun.diagnosis.channels import error_by_channel
 from goldrun.diagnosis.replay import Observation, Replay
 from goldrun.diagnosis.reproducer import write_reproducer
@@ -19,7 +23,7 @@ from goldrun.models.network import Network
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
 from goldrun.schemas.plans import Evidence, Saved
-from goldrun.schemas.records import Batch
+from goldrun.schemas.records import Batch, Operator
 from goldrun.schemas.tables import TENSORS
 from goldrun.store.parquet import read_rows, table_writer
 from goldrun.store.results import folder_of
@@ -49,10 +53,13 @@ class Inquiry:
     #: Only the latest sample's findings are kept, for its next batch.
     findings: dict[int, dict[str, Finding]] = field(default_factory=dict)
     unjudged: dict[str, str] = field(default_factory=dict)
+    #: This says what was measured of a failure that has no culprit.
+    cause: str | None = None
 
     @property
     def diagnosis(self) -> Diagnosis:
-        return Diagnosis(tuple(self.culprits.values()), notes=tuple(self.unjudged.values()))
+        cause = [self.cause] if self.cause and not self.culprits else []
+        return Diagnosis(tuple(self.culprits.values()), notes=(*cause, *self.unjudged.values()))
 
     def set_columns_aside(self, folder: Path) -> None:
         """Keeps the inquiry small, since each batch reads and saves it."""
@@ -95,7 +102,7 @@ class Examiner:
 
     def _measure_range(self, name: str) -> tuple[float, float] | None:
         folder = self._goldens if name in self._network.outputs else self._inputs
-        if name not in folder.names:
+        if name not in folder.names or operand(folder, name, 0).dtype.kind == "U":
             return None
         low = high = 0.0
         for sample in range(self._evidence.inputs.samples):
@@ -112,6 +119,20 @@ class Examiner:
             return None
         return self._network if model.describe().digest == reference.describe().digest else Network(model.graph())
 
+    def _replay(self, dumps: Iterable[TensorFolder], sample: int, goldens: TensorFolder | None) -> Replay:
+        shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
+        right = _of_sample(goldens or self._goldens, sample)
+        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range)
+        return Replay(self._network, seen, self._context.config.diagnose.memory_mb << 20)
+
+    def _output_test(self, sample: int) -> OutputTest:
+        return functools.partial(output_test(self._evidence), sample)
+
+    def sensitivity(self, sample: int, goldens: TensorFolder | None) -> str | None:
+        """Says that the model fails its own gates when its inputs move in their last bit, if it does."""
+        unit = {"fp16": FP16.unit, "bf16": BF16.unit}.get(self._evidence.build.gate_precision, 2.0**-23)
+        return own_sensitivity(self._replay((), sample, goldens), unit, self._output_test(sample))
+
     def examine(
         self,
         dumps: Iterable[TensorFolder],
@@ -123,17 +144,20 @@ class Examiner:
     ) -> None:
         """Diagnoses one sample, or `only` the tensors of its next batch. A later folder's dump wins."""
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
-        shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
-        right = _of_sample(goldens or self._goldens, sample)
-        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range)
-        replay = Replay(self._network, seen, settings.memory_mb << 20)
-        earlier = inquiry.findings.get(sample, {}) if only else {}
-        findings = SampleDiagnosis(Allowances(replay, build.gate_precision, build.weight_bits), earlier).run(only)
+        replay, earlier = self._replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
+        allowances = Allowances(replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of)
+        disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
+        findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
+        is_open = not (inquiry.culprits or inquiry.cause or any(each.culprit for each in findings.values()))
+        if fails and is_open and not only and not any(each.diagnosis == "disputed" for each in findings.values()):
+            inquiry.cause = FailureStudy(diagnosis, allowances, self._output_test(sample)).run()
         inquiry.findings = {sample: findings}
         for name, finding in findings.items():
             if finding is not earlier.get(name):
                 inquiry.columns[name, sample] = self._columns(finding)
-                if finding.culprit and name not in inquiry.culprits:
+                # An operator in a loop is at fault once, in however many turns it shows.
+                known = [Operator(each.operator, each.op_type) for each in inquiry.culprits.values()]
+                if finding.culprit and name not in inquiry.culprits and finding.operator not in known:
                     inquiry.culprits[name] = self._culprit(finding, replay, sample)
         self._revise_culprits(sample, findings, earlier)
         if fails and settings.search and not inquiry.ranked:

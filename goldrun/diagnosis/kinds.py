@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from goldrun.diagnosis import patterns
 from goldrun.diagnosis.arithmetic import BF16, CUT_BF16, CUT_TF32, FP16, LARGEST_HALF, TF32, Format, Rounding
+from goldrun.diagnosis.misreadings import broken_tie, misread_attribute
 from goldrun.diagnosis.patterns import Explanation, size_of
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values
 from goldrun.models.network import PRODUCTS
@@ -17,6 +18,9 @@ from goldrun.schemas.graphs import Piece
 _LOWER: dict[Precision, tuple[Format, ...]] = {"fp32": (TF32, BF16, FP16, CUT_TF32, CUT_BF16), "fp16": (BF16, CUT_BF16)}
 #: In a larger piece, only the result is tried for a wrong scale or offset.
 _MOST_NODES = 6
+_WINDOWED = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "Pad", "Resize", "Upsample", "GridSample"}
+#: No attribute of these could scale or shift a whole result.
+_WITHOUT_FACTORS = {"Conv", "MatMul", "BatchNormalization", "Relu", "Add", "Mul"}
 
 
 @dataclass(frozen=True)
@@ -141,15 +145,14 @@ def _is_half(replay: Replay, suspect: Suspect, precision: Precision) -> bool:
     return precision == "fp16" or (dump.device_dtype or dump.dtype.name) == "float16"
 
 
-def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:
-    """Names the kind of fault. A `thorough` search also looks inside the piece, which costs dozens of replays."""
+def _by_pattern(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:
     actual, expected = suspect.actual, suspect.expected
     if actual.shape != expected.shape:
         shapes = f"the shape is {list(actual.shape)}, not {list(expected.shape)}"
         for found in patterns.transposition(actual.astype(np.float64), expected.astype(np.float64)):
             if found.residual <= max(suspect.allowance, 0.05) * size_of(expected):
                 return Explanation("layout", f"{found.evidence}, and {shapes}")
-        return Explanation("unexplained", shapes)
+        return Explanation("shape", shapes)
     if _is_half(replay, suspect, precision):
         replay.evaluate(suspect.piece, watcher := _OverflowFinder(replay))
         if watcher.found:
@@ -173,6 +176,8 @@ def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough:
         return lower
     candidates += _scales_and_offsets(replay, suspect, thorough=thorough) if is_real else ()
     candidates += [*patterns.saturation(actual, expected), *patterns.transposition(actual, expected)]
+    has_window = any(replay.network.nodes[index].op_type in _WINDOWED for index in suspect.piece.nodes)
+    candidates += patterns.wrong_border(squares) if has_window else ()
     candidates += [*patterns.bad_channel(squares), *patterns.swapped_channels(actual, expected, squares)]
     # They are in order of simplicity. The first wins that does about as well as any.
     least = min((each.residual for each in candidates), default=math.inf)
@@ -182,3 +187,23 @@ def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough:
     vaguer = [lower, *(each for each in patterns.stale_tail(squares, allowed) if each.residual <= enough)]
     unexplained = Explanation("unexplained", "no scale, offset, layout, channel or rounding accounts for the error")
     return next(filter(None, (*fitting, *vaguer)), unexplained)
+
+
+def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:
+    """Names the kind of fault. A `thorough` search also looks inside the piece, which costs dozens of replays."""
+    if "U" in (suspect.actual.dtype.kind, suspect.expected.dtype.kind):
+        return Explanation("unexplained", "its text differs")
+    found = _by_pattern(replay, suspect, precision, thorough=thorough)
+    types = {replay.network.nodes[index].op_type for index in replay.network.working(suspect.piece)}
+    is_settled = found.kind in ("overflow", "precision") or (
+        found.kind in ("scale", "offset") and types <= _WITHOUT_FACTORS
+    )
+    if is_settled or not thorough:
+        return found
+    tried = suspect.piece, suspect.actual, suspect.expected, suspect.finish
+    closer = broken_tie(replay, *tried) or misread_attribute(replay, *tried, suspect.allowance)
+    return (
+        replace(closer, evidence=f"{closer.evidence}, so {found.evidence}")
+        if closer and found.kind == "shape"
+        else closer or found
+    )

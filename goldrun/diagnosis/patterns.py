@@ -74,6 +74,18 @@ def bad_channel(squares: Values) -> Iterator[Explanation]:
         yield Explanation("channel", evidence, math.sqrt(np.delete(energy, worst).sum()))
 
 
+def wrong_border(squares: Values) -> Iterator[Explanation]:
+    """Looks for an error that lies only near the edges of an image or a signal, as wrong padding leaves it."""
+    axes = [axis for axis in range(2, squares.ndim) if squares.shape[axis] > 2]
+    for width in range(1, min(4, (min(squares.shape[axis] for axis in axes) + 1) // 2)) if axes else ():
+        inside = squares[tuple(slice(width, -width) if axis in axes else slice(None) for axis in range(squares.ndim))]
+        which = "outermost values" if width == 1 else f"outer {width} values"
+        evidence = (
+            f"only the {which} along {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))} are wrong"
+        )
+        yield Explanation("border", f"{evidence}, as with wrong padding", math.sqrt(inside.sum()))
+
+
 def stale_tail(squares: Values, allowed: float) -> Iterator[Explanation]:
     """Looks for an error in the last elements only, since memory that was never written may hold anything."""
     before = np.concatenate(([0], np.cumsum(squares.reshape(-1))))

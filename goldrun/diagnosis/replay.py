@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from goldrun.models.network import Network
+from goldrun.runner.values import as_array
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.graphs import Piece
 from goldrun.tensors.metrics import measure
@@ -75,7 +76,7 @@ class Replay:
             return _widened(self.seen.inputs[name])
         values, golden = _widened(self.seen.dumps[name]), self.seen.goldens.get(name)
         # A device may hold int64 as int32, or a flag as a byte. The reference's nodes take only their own types.
-        lossless = golden and is_float(golden.dtype.name) == is_float(values.dtype.name)
+        lossless = golden and values.dtype.kind != "U" and is_float(golden.dtype.name) == is_float(values.dtype.name)
         return values.astype(golden.dtype, copy=False) if golden and lossless else values
 
     def value(self, name: str) -> Values:
@@ -118,5 +119,5 @@ class Replay:
                     for name, values in live.items()
                     if last_use.get(name, index + 1) > index or name == piece.tensor
                 }
-        result: Values = live[piece.tensor]
+        result: Values = as_array(np, live[piece.tensor])[0]
         return result

@@ -11,9 +11,7 @@ from goldrun.models.network import Network
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import DEFAULT_DEVICE, DEFAULT_DEVICES
 from goldrun.schemas.records import Build
-from goldrun.schemas.tensors import StoredTensor
-from goldrun.tensors.manifest import TensorFolder
-from goldrun.tensors.npy import save_npy
+from goldrun.tensors.manifest import save_sample
 
 _HEADING = "# The piece at fault, with the inputs that it had on the device.\n"
 _ON_THE_DEVICE = """# `goldrun run config.yaml` runs it as the case did.
@@ -25,11 +23,7 @@ _RECORDED = """# The app cannot run a piece by itself, so `goldrun run config.ya
 
 
 def _save(folder: Path, tensors: dict[str, Values]) -> dict[str, str]:
-    saved = TensorFolder(folder)
-    for name, values in tensors.items():
-        save_npy(folder / (file := saved.place(name, 0)), values)
-        saved.add(StoredTensor(name, 0, file, values.dtype.name, values.shape))
-    saved.write()
+    saved = save_sample(folder, tensors)
     return {tensor.name: f"{folder.name}/{tensor.file}" for tensor in saved.tensors.values()}
 
 

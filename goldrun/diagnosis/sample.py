@@ -13,6 +13,7 @@ from goldrun.diagnosis.replay import Values, distance
 from goldrun.models.network import FOLDED, PRODUCTS
 from goldrun.schemas.graphs import Piece, ReplayError
 from goldrun.schemas.records import Operator
+from goldrun.tensors.masks import agreed_masks
 from goldrun.tensors.metrics import measure
 
 #: At most this many dumps in a row can be copies of a value that was passed on wider.
@@ -36,9 +37,11 @@ class Finding:
 
 
 class SampleDiagnosis:
-    def __init__(self, allowances: Allowances, earlier: Mapping[str, Finding] | None = None) -> None:
-        """`earlier` are the findings of the same sample's earlier batches."""
-        self._allowances = allowances
+    def __init__(
+        self, allowances: Allowances, earlier: Mapping[str, Finding] | None = None, disputed: Collection[str] = ()
+    ) -> None:
+        """`earlier` are the findings of the same sample's earlier batches. `disputed` operators are never blamed."""
+        self._allowances, self._disputed = allowances, disputed
         self._replay = allowances.replay
         self._network = self._replay.network
         self.findings = dict(earlier or {})
@@ -78,12 +81,13 @@ class SampleDiagnosis:
     def _examine(self, piece: Piece, wide: Collection[str] = ()) -> tuple[float, Suspect]:
         """Returns the local error, and the piece with its allowance, which is estimated only above the floor."""
         actual, exact = self._replay.value(piece.tensor), self._replay.evaluate(piece)
-        if not isinstance(exact, np.ndarray):
-            raise ReplayError("it is not a tensor in the reference")
-        floor = self._allowances.floor if exact.dtype.kind in "fc" else 0
-        if (error := distance(actual, exact)) <= floor or actual.shape != exact.shape:
+        allowances = self._allowances.at(piece)
+        floor, error = allowances.floor if exact.dtype.kind in "fc" else 0, distance(actual, exact)
+        masks = agreed_masks(actual, exact, 2 * floor) if error and actual.shape == exact.shape else None
+        if (error <= floor and masks is None) or actual.shape != exact.shape:
             return error, Suspect(piece, actual, exact, lambda values: values, floor)
         excused = self._ignored_elements(piece, actual, exact)
+        excused = excused if masks is None else masks if excused is None else masks | excused
         limits = self._int8_range(piece.tensor) if exact.dtype.kind == "f" else None
 
         def finish(values: Values) -> Values:
@@ -91,7 +95,7 @@ class SampleDiagnosis:
             return values if excused is None else np.where(excused, 0, values)
 
         actual, expected = actual if excused is None else np.where(excused, 0, actual), finish(exact)
-        allowance = self._allowances.of(piece, exact, finish, wide=wide)
+        allowance = allowances.of(piece, exact, finish, wide=wide)
         return distance(actual, expected), Suspect(piece, actual, expected, finish, allowance)
 
     def _is_spoilt(self, name: str) -> bool:
@@ -113,6 +117,8 @@ class SampleDiagnosis:
             return Finding(piece, diagnosis="not_replayed", evidence=f"the reference fails on its inputs: {problem}")
         if error > suspect.allowance and any(map(self._is_spoilt, piece.inputs)):
             return Finding(piece)
+        if error > suspect.allowance and any(self._network.nodes[x].name in self._disputed for x in piece.nodes):
+            return Finding(piece, error, diagnosis="disputed", evidence="two implementations disagree on what is right")
         return Finding(piece, error, suspect.allowance, culprit=error > suspect.allowance)
 
     def _may_be_a_copy(self, name: str) -> bool:
@@ -133,7 +139,7 @@ class SampleDiagnosis:
             return doubted
         if not any(name in self.findings and self.findings[name].culprit for name in piece.inputs):
             _, suspect = self._examine(piece)
-            if (finding.local_error or 0) > self._allowances.of(
+            if (finding.local_error or 0) > self._allowances.at(piece).of(
                 piece, self._replay.evaluate(piece), suspect.finish, doubts_dumps=True
             ):
                 return doubted
@@ -147,7 +153,9 @@ class SampleDiagnosis:
             piece = self._network.piece(piece.tensor, self._replay.cut - doubted)
             error, suspect = self._examine(piece, wide=doubted)
             # A larger piece has a larger allowance, so it must also come closer than the small one did.
-            closest = min(error, distance(suspect.actual, suspect.finish(self._allowances.emulate(piece, doubted))))
+            closest = min(
+                error, distance(suspect.actual, suspect.finish(self._allowances.at(piece).emulate(piece, doubted)))
+            )
             if error <= suspect.allowance and closest < 0.75 * (finding.local_error or 0):
                 self.findings[piece.tensor] = Finding(finding.piece, error, suspect.allowance)
                 return doubted
@@ -167,7 +175,7 @@ class SampleDiagnosis:
             if finding.diagnosis == "dump_contradicted":
                 self.findings[name] = replace(finding, culprit=False)
 
-    def _as_culprit(self, finding: Finding, found: Explanation) -> Finding:
+    def as_culprit(self, finding: Finding, found: Explanation) -> Finding:
         network = self._network
         working = network.working(finding.piece)
         heavy = [index for index in working if network.nodes[index].op_type in PRODUCTS]
@@ -191,7 +199,7 @@ class SampleDiagnosis:
                 and self._is_spoilt(name)
             ):
                 evidence = "the first NaN or infinity arises here, rightly so for the rounded inputs that it was given"
-                self.findings[name] = self._as_culprit(finding, Explanation("nan", evidence))
+                self.findings[name] = self.as_culprit(finding, Explanation("nan", evidence))
                 return
 
     def _has_changed(self, name: str) -> bool:
@@ -210,12 +218,18 @@ class SampleDiagnosis:
         for count, name in enumerate([name for name in self._batch if findings[name].culprit]):
             _, suspect = self._examine(findings[name].piece)
             with np.errstate(all="ignore"):
-                found = explain(self._replay, suspect, self._allowances.precision, thorough=count < _MOST_THOROUGH)
-            findings[name] = self._as_culprit(findings[name], found)
+                found = explain(
+                    self._replay, suspect, self._allowances.at(suspect.piece).precision, thorough=count < _MOST_THOROUGH
+                )
+            findings[name] = self.as_culprit(findings[name], found)
         if any(map(self._is_spoilt, cut & set(network.outputs))):
             self._blame_first_nan()
-        heirs = network.downstream({name for name, finding in findings.items() if finding.culprit})
+        self.mark_heirs()
+        return findings
+
+    def mark_heirs(self) -> None:
+        findings = self.findings
+        heirs = self._network.downstream({name for name, finding in findings.items() if finding.culprit})
         for name in heirs.intersection(self._batch):
             if findings[name].diagnosis in (None, "not_replayed") and self._has_changed(name):
                 findings[name] = replace(findings[name], diagnosis="inherited", evidence=None)
-        return findings

@@ -2,13 +2,25 @@
 
 from collections.abc import Container
 
-from goldrun.schemas.graphs import Piece
+from goldrun.schemas.graphs import Node, Piece
 from goldrun.schemas.interfaces import Graph
 from goldrun.schemas.records import Operator
 
 PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}
 #: Where one of these is fused, it is no step of its own on the device, but part of its producer's kernel.
 FOLDED = {"BatchNormalization", "Relu", "Clip"}
+#: These hand on their first input's values in the same order.
+RESHAPES = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Dropout"}
+#: These hand on some or all of their first input's values.
+MOVES = RESHAPES | {"Transpose", "Slice", "Split", "Gather", "Expand", "Tile", "DepthToSpace", "SpaceToDepth"}
+#: Their results jump where an input passes another value, so that the least change can matter.
+PICKS = {"ArgMax", "ArgMin", "Hardmax"}
+THRESHOLDS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign"}
+ROUNDINGS = {"Round", "Floor", "Ceil", "Cast"}
+SELECTIONS = {"TopK", "NonMaxSuppression"}
+CHOICES = PICKS | THRESHOLDS | ROUNDINGS | SELECTIONS
+#: These give many elements exactly one value.
+CLIPS = {"Clip", "Relu", "Min", "Max", "HardSigmoid"}
 
 
 class Network:
@@ -27,6 +39,15 @@ class Network:
 
     def operator(self, index: int) -> Operator:
         return Operator(self.nodes[index].name, self.nodes[index].op_type)
+
+    def source(self, tensor: str, through: Container[str] = MOVES) -> Node | None:
+        """Returns the node that made a tensor's values, passing over some types. An input or a weight has none."""
+        while tensor in self.producers:
+            node = self.nodes[self.producers[tensor]]
+            if node.op_type not in through:
+                return node
+            tensor = node.inputs[0]
+        return None
 
     def piece(self, tensor: str, cut: Container[str]) -> Piece:
         nodes, inputs, pending = set[int](), dict[str, None](), [self.producers[tensor]]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
+from goldrun.runner.values import STRUCTURE
 from goldrun.schemas.tensors import Quantisation
 
 if TYPE_CHECKING:  # The records bring in the whole config, which the lowering program would wait half a second for.
@@ -44,6 +45,7 @@ class Recipe:
         originals: dict[str, list[tuple[str, DumpPoint]]] = {}
         for name, point in self.points_for(tensors).items():
             originals.setdefault(point.tensor, []).append((name, point))
+            originals.setdefault(point.tensor + STRUCTURE, []).append((name + STRUCTURE, DumpPoint(point.tensor)))
         renamed = tuple(
             replace(raw, name=name, quantisation=point.quantisation, rounded_to=point.rounded_to)
             for raw in dumps.tensors

@@ -13,7 +13,7 @@ from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 #: Runtimes fuse these operators into the kernel before them.
 _EPILOGUES = {"BatchNormalization", "Add", "Sum", "Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "Tanh"}
 _MULTIPLIES = re.compile("Conv(?!ert)|Deconv|MatMul|Gemm|FullyConnected|Einsum|RNN|GRU|LSTM")
-_HOLDS_SEVERAL = re.compile("Attention|MHA|Subgraph|MLP|QKV")
+_HOLDS_SEVERAL = re.compile("Attention|MHA|Subgraph|MLP|QKV|^(If|Loop)$")
 _CONVERTS = re.compile(r"(uantizeLinear(_\d+)?|^(FakeQuantize|Convert)_\d+|__round|__widen)$")
 #: OpenVINO names a node that it made by its type and a number.
 _SERIAL = re.compile(r"_\d+")

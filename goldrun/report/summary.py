@@ -69,8 +69,17 @@ def notes_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
     return notes
 
 
+def not_checked_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
+    """Words what the verdicts do not vouch for, with a line for each group of cases that share it."""
+    return notes_by_case([(label, [f"Not checked: {text}." for text in own]) for label, own in cases])
+
+
 def what_went_wrong(run: RunResult) -> list[tuple[str, str]]:
     """Returns a sentence for each culprit and failure, paired with its case's label."""
-    found = [(case.label, f"at fault is {each.headline}") for case in run.cases for each in case.culprits[:10]]
+    found = [
+        (case.label, f"{'it passes, although ' if case.status == 'passed' else ''}at fault is {each.headline}")
+        for case in run.cases
+        for each in case.culprits[:10]
+    ]
     found += [(case.label, case.reason) for case in run.cases if case.reason]
     return [*found, ("publishing", run.problem)] if run.problem else found

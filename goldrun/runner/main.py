@@ -17,6 +17,7 @@ from typing import Any
 from . import Refusal
 from .gate import open_gate
 from .paired import time_in_turns
+from .values import STRUCTURE, as_array
 
 #: A dump is split at most this often to find the tensors that stop the runtime.
 _MOST_SPLITS = 32
@@ -54,20 +55,34 @@ class Execution:
     def feed(self, sample: int) -> Any:
         return self.engine.feed({name: self.numpy.load(path) for name, path in self.inputs.get(sample, {}).items()})
 
+    def arrays_of(self, name: str, value: Any, dtype: str | None) -> list[tuple[str, Any, str]]:
+        """Lists the arrays that stand for a value, with names and types. Only an output may be more than numbers."""
+        array, structure = as_array(self.numpy, value)
+        is_text = array.dtype.kind == "U"
+        if not is_text and structure is None:
+            return [(name, array, dtype or array.dtype.name)]
+        if name not in self.request["outputs"]:
+            self.result["skipped"][name] = "it is no tensor of numbers"
+            return []
+        found = [(name, array, "string" if is_text else array.dtype.name)]
+        return found if structure is None else [*found, (name + STRUCTURE, structure, "string")]
+
     def save(self, samples: list[int], names: list[str]) -> None:
         reasons = {name: self.engine.unreadable(name) for name in names}
         self.result["skipped"].update({name: reason for name, reason in reasons.items() if reason})
-        names, saved = [name for name in names if not reasons[name]], []
+        names = [name for name in names if not reasons[name]]
+        saved: list[list[Any]] = []
         for sample in samples if names else ():
             try:
                 fetched = self.engine.fetch(self.feed(sample), names)
             except Exception as error:
                 raise Refusal(f"Sample {sample} failed: {error}") from error
             Path(str(sample)).mkdir(exist_ok=True)
-            for index, (array, dtype) in enumerate(fetched):
-                file = f"{sample}/{len(self.result['tensors']) + index}.npy"
-                self.numpy.save(file, array)
-                saved.append([names[index], sample, file, dtype])
+            for name, (value, dtype) in zip(names, fetched):
+                for own, array, kind in self.arrays_of(name, value, dtype):
+                    file = f"{sample}/{len(self.result['tensors']) + len(saved)}.npy"
+                    self.numpy.save(file, array)
+                    saved.append([own, sample, file, kind])
             fetched.clear()
         self.result["tensors"] += saved
 

@@ -14,7 +14,7 @@ from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Mo
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
-from goldrun.tensors.names import matches
+from goldrun.tensors.names import names_operator
 
 #: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
 _RUNS_IN_A_TURN = 10
@@ -55,9 +55,9 @@ class CaseApp:
         if (precision := choice.precision or facts.precision) not in self.capabilities.forms:
             offered = ", ".join(self.capabilities.forms)
             raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
-        operators, key = [operator.name for operator in facts.tensors.values()], ("app", "keep_float")
+        operators, key = [operator.name for operator in facts.operators.values()], ("app", "keep_float")
         for pattern in choice.keep_float:
-            if not any(matches(pattern, name) for name in operators):
+            if not any(names_operator(pattern, name) for name in operators):
                 raise ConfigError(f"{pattern!r} matches no operator. {suggest(pattern, operators, most=5)}", key=key)
         if choice.keep_float and facts.precision != "fp32":
             raise ConfigError(f"needs a float32 model, and this one is {facts.precision}.", key=key)
@@ -69,24 +69,32 @@ class CaseApp:
             return False
         return self.capabilities.forms[self._choice.precision or "fp32"] not in ("source", "fp32")
 
-    def _export(self, inputs: InputSet, taps: tuple[str, ...]) -> Exported | None:
+    def _export(self, inputs: InputSet, taps: tuple[str, ...] = (), *, unfolded: bool = False) -> Exported | None:
         if not (self._model and self._choice):
             return None
         precision = self._choice.precision or self._model.describe().precision
         lowering, kept = self.capabilities.forms[precision], self._choice.keep_float if self.can_keep_float else ()
         form = Form(lowering, precision, self.capabilities.format, kept, inputs, self._config.build_timeout_s)
-        return self._model.export(form, taps)
+        is_asked = self._choice.precision is not None
+        return self._model.export(replace(form, unfolded=unfolded, is_precision_asked=is_asked), taps)
 
     def build(self, inputs: InputSet) -> Build:
-        return self.runtime.build(self._export(inputs, ()), inputs)
+        return self.runtime.build(self._export(inputs), inputs)
 
     def _tensors_of(self, batch: Batch) -> tuple[str, ...] | None:
         """Where there is a model, "every tensor" is every one of the reference's, or else of the app's own."""
         model = self._reference or self._model
-        return tuple(model.describe().tensors) if model and batch.tensors is None else batch.tensors
+        return tuple(model.unfolded().tensors) if model and batch.tensors is None else batch.tensors
+
+    @property
+    def dumps_from_another_build(self) -> bool:
+        """It does if the runtime has no dumps of its own, or if the tensors lie in functions, branches or loops."""
+        return not self.capabilities.own_dumps or bool(self._model and self._model.describe().has_inner_graphs)
 
     def build_tapped(self, inputs: InputSet, batch: Batch) -> Build:
-        return self.runtime.build(self._export(inputs, self._tensors_of(batch) or ()), inputs)
+        tensors = self._tensors_of(batch) or ()
+        taps = () if self.capabilities.own_dumps else tensors
+        return self.runtime.build(self._export(inputs, taps, unfolded=bool(tensors)), inputs)
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
         execution = self.runtime.execute(site, build, Time(inputs, profile))
@@ -102,11 +110,11 @@ class CaseApp:
         return self.runtime.execute(site, build, Profile(inputs, profile)).operators
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
-        """The build is the tapped one, unless the runtime has dumps of its own."""
+        """The build is the tapped one, if the app dumps from another build."""
         tensors = self._tensors_of(batch)
         execution = self.runtime.execute(site, build, Dump(inputs, replace(batch, tensors=tensors)))
         dumps = _named(execution, build, tensors or ())
-        return with_absorbed_activations(dumps, self._reference.describe().activations) if self._reference else dumps
+        return with_absorbed_activations(dumps, self._reference.unfolded().activations) if self._reference else dumps
 
     def time_in_turns(
         self, old: tuple[Site, Build], rival: "CaseApp", new: tuple[Site, Build], request: Turns

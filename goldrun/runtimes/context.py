@@ -1,6 +1,6 @@
 """Turns a case's config into its models, its app and the plan of its inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from goldrun.data.labels import read_labels
 from goldrun.data.plan import InputPlan, plan_inputs
+from goldrun.data.prepare import prepare_inputs
 from goldrun.models.network import Network
 from goldrun.runtimes.app import CaseApp
 from goldrun.runtimes.kinds import open_runtime
@@ -19,9 +20,10 @@ from goldrun.schemas.config.fields import Export
 from goldrun.schemas.config.plugins import MODELS, class_of
 from goldrun.schemas.config.root import ReferenceGolden
 from goldrun.schemas.errors import ConfigError, InputError
+from goldrun.schemas.executions import View
 from goldrun.schemas.interfaces import Model
 from goldrun.schemas.plans import CasePlan
-from goldrun.schemas.records import ModelFacts
+from goldrun.schemas.records import InputSet, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.store.layout import Store
 from goldrun.store.sources import fetched
@@ -43,16 +45,40 @@ def baseline_case(case: Case) -> Case:
 class CaseContext:
     """Each property is worked out on first use, which may download, export or hash a model."""
 
-    def __init__(self, case: Case, store: Store, build_cache: Path | None = None, key: Key = ("app", "model")) -> None:
-        """`key` is where the config names the app's model, for messages."""
-        self.case, self.config, self.store = case, case.config, store
+    def __init__(
+        self,
+        case: Case,
+        store: Store,
+        build_cache: Path | None = None,
+        key: Key = ("app", "model"),
+        *,
+        inputs: InputSet | None = None,
+        followed: int | None = None,
+    ) -> None:
+        """`key` is where the config names the app's model, for messages. `inputs` are those that the run has fixed.
+
+        A model's branches and loops are opened as the dumped samples run them, or as the `followed` one does.
+        """
+        self.case, self.config, self.store, self._inputs = case, case.config, store, inputs
         self._cache, self._key = Cache(build_cache) if build_cache else store.cache, key
+        self._followed = range(max(self.config.profile.dump_samples, 1)) if followed is None else (followed,)
+        self._other_networks: dict[str, Network] = {}
+        #: This keeps a measurement that each batch and each further trial would repeat.
+        self.reach_of_steps: dict[str, float] = {}
+
+    @cached_property
+    def inputs(self) -> InputSet:
+        return self._inputs or prepare_inputs(self.input_plan, self.config.seed, self.store.cache)
+
+    def _view(self, samples: Sequence[int]) -> View:
+        trust = self.config.golden.trust if isinstance(self.config.golden, ReferenceGolden) else {}
+        return View(lambda: self.inputs, samples, trust, self.config.profile.timeout_s)
 
     def _open(self, source: str | Export, key: Key) -> Model:
         choice = self.config.app.chosen_model()
         is_apps_kind = choice and key != ("golden", "model")
         model: Model = class_of(MODELS, choice.kind if choice and is_apps_kind else "onnx")(source, key, self._cache)
-        return model
+        return model.viewed(self._view(self._followed))
 
     @cached_property
     def model(self) -> Model | None:
@@ -78,9 +104,24 @@ class CaseContext:
 
     @cached_property
     def network(self) -> Network:
-        """The reference's graph. It holds the model's weights, and a session for each kind of node that has run."""
-        assert self.reference
-        return Network(self.reference.graph())
+        """The reference's graph, or else the app's. It holds the weights, and a session for each kind of node."""
+        model = self.reference or self.model
+        assert model
+        return Network(model.graph())
+
+    def follows(self, sample: int) -> bool:
+        """Tells whether `network` and the unfolded builds hold for this sample."""
+        return sample in self._followed or not any(x and x.describe().nested for x in (self.model, self.reference))
+
+    def network_for(self, sample: int) -> Network:
+        """Returns the graph as one sample runs it. Samples that take one route share a graph."""
+        model = self.reference or self.model
+        assert model
+        if self.follows(sample) or (other := model.viewed(self._view((sample,)))).identity == model.identity:
+            return self.network
+        if other.identity not in self._other_networks:
+            self._other_networks = {other.identity: Network(other.graph())}
+        return self._other_networks[other.identity]
 
     @cached_property
     def app(self) -> CaseApp:
@@ -91,7 +132,7 @@ class CaseContext:
     def baseline(self) -> "CaseContext | None":
         if self.config.validation.baseline is None:
             return None
-        old = CaseContext(baseline_case(self.case), self.store, key=BASELINE_KEY)
+        old = CaseContext(baseline_case(self.case), self.store, key=BASELINE_KEY, inputs=self._inputs)
         assert old.model
         old.facts = old.model.describe()  # It is not checked against keep_float, which may name new operators.
         return old
@@ -125,7 +166,7 @@ _open_cases: dict[tuple[str, str], CaseContext] = {}
 def case_opened(plan: CasePlan) -> Iterator[None]:
     """Inside it, the case's tasks share one context, so that a model is parsed once and a runtime keeps its state."""
     key = plan.run_id, plan.case.id
-    context = CaseContext(plan.case, Store(plan.store))
+    context = CaseContext(plan.case, Store(plan.store), inputs=plan.inputs)
     # The build and the goldens run in two threads, each of which would otherwise open an app and a model of its own.
     _ = context.facts, context.reference
     _open_cases[key] = context
@@ -138,6 +179,6 @@ def case_opened(plan: CasePlan) -> Iterator[None]:
 def context_of(plan: CasePlan) -> CaseContext:
     shared = _open_cases.get((plan.run_id, plan.case.id))
     for context in (shared, shared and shared.baseline):
-        if context and context.config == plan.config and not plan.build_cache:
+        if context and context.config == plan.config and not plan.build_cache and plan.followed is None:
             return context
-    return CaseContext(plan.case, Store(plan.store), plan.build_cache)
+    return CaseContext(plan.case, Store(plan.store), plan.build_cache, inputs=plan.inputs, followed=plan.followed)

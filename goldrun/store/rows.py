@@ -48,6 +48,7 @@ def case_row(case: CaseResult) -> Row:
         "failed_checks": case.failed_checks,
         "experiment": case.experiment,
         "notes": case.notes,
+        "not_checked": case.not_checked,
         "started_at": case.started_at,
         "duration_s": case.duration_s,
         "hardware": _json(case.hardware),

@@ -17,15 +17,16 @@ def _store(raw: RawTensor, converted: TensorFolder) -> StoredTensor:
         array = reshaped(array, raw.reshaped_to)
     file = converted.place(raw.name, raw.sample, raw.step, raw.part)
     target = converted.folder / file
-    is_whole_file = raw.shape is None and raw.reshaped_to is None
-    if is_whole_file and isinstance(array, ArrayFile) and array.dtype.isbuiltin == 1 and not array.fortran_order:
+    is_whole_file, is_text = raw.shape is None and raw.reshaped_to is None, array.dtype.kind == "U"
+    is_plain = isinstance(array, ArrayFile) and array.dtype.isbuiltin == 1 and not array.fortran_order
+    if is_whole_file and (is_plain or is_text):
         try:
             target.hardlink_to(raw.path)
         except OSError:
             shutil.copyfile(raw.path, target)
     else:
         save_npy(target, array)
-    dtype = raw.rounded_to or array.dtype.name
+    dtype = "string" if is_text else raw.rounded_to or array.dtype.name
     return StoredTensor(raw.name, raw.sample, file, dtype, array.shape, raw.quantisation, raw.step, raw.part)
 
 

@@ -5,15 +5,21 @@ A step after the first adds `step-<n>/` below the sample, and a part adds `part-
 
 import hashlib
 import json
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.tensors import StoredTensor, TensorKey
-from goldrun.tensors.npy import Array, open_npy
+from goldrun.tensors.metrics import measure
+from goldrun.tensors.npy import Array, open_npy, save_npy
 from goldrun.tensors.operand import Operand
 
 MANIFEST = "manifest.json"
@@ -88,3 +94,28 @@ class TensorFolder:
 def operand(folder: TensorFolder, name: str, sample: int, step: int = 0, part: str = "") -> Operand:
     stored = folder.tensors[TensorKey(name, sample, step, part)]
     return Operand(folder.open(*stored.key), stored.quantisation, stored.dtype)
+
+
+def save_sample(folder: Path, tensors: Mapping[str, NDArray[Any]]) -> TensorFolder:
+    """Writes a folder that holds one sample."""
+    saved = TensorFolder(folder)
+    for name, values in tensors.items():
+        save_npy(folder / (file := saved.place(name, 0)), values)
+        saved.add(
+            StoredTensor(name, 0, file, "string" if values.dtype.kind == "U" else values.dtype.name, values.shape)
+        )
+    saved.write()
+    return saved
+
+
+def largest_distance(new: TensorFolder, old: TensorFolder) -> float:
+    """Returns the largest distance of an old tensor from the new one. It is infinite if one has gone or is reshaped."""
+    found = 0.0
+    for key, tensor in old.tensors.items():
+        if key not in new.tensors or new.tensors[key].shape != tensor.shape:
+            return math.inf
+        sides = operand(new, *key), operand(old, *key)
+        if math.isnan(distance := measure(*sides).relative_euclidean_distance):
+            distance = 0 if np.array_equal(sides[0].whole(), sides[1].whole(), equal_nan=True) else math.inf
+        found = max(found, distance)
+    return found

@@ -87,6 +87,12 @@ def _ulps(totals: Totals, actual: Operand, epsilon: float | None) -> float | Non
     return totals.max_binades / epsilon if epsilon else totals.max_abs
 
 
+def _as_flags(actual: Operand, golden: Operand) -> tuple[Operand, Operand]:
+    """Text is measured as a golden of ones, against a tensor that has a zero wherever the text differs."""
+    same = np.asarray(actual.whole().astype(str) == golden.whole().astype(str), np.uint8)
+    return Operand(same), Operand(np.ones_like(same))
+
+
 def measure(
     actual: Operand,
     golden: Operand,
@@ -98,6 +104,8 @@ def measure(
     """Computes the metrics of two tensors of one shape, or of their first `limit` elements."""
     if actual.shape != golden.shape:
         raise InputError(f"The shapes differ: {list(actual.shape)} against the golden's {list(golden.shape)}.")
+    if "U" in (actual.dtype.kind, golden.dtype.kind):
+        actual, golden = _as_flags(actual, golden)
     if not limit and all(side.fortran_order and not side.quantisation for side in (actual, golden)):
         metrics = measure(actual.transposed(), golden.transposed(), kernel=kernel, threads=threads)
         return replace(metrics, worst_index=metrics.worst_index and metrics.worst_index[::-1])

@@ -61,3 +61,8 @@ class TensorNames:
         if index < len(outputs):
             return outputs[index]
         return self.of_file(f"{operator}:{index}" if index else operator, path)
+
+
+def names_operator(pattern: str, operator: str) -> bool:
+    """Tells whether a pattern matches an operator, or the call of a function that the operator lies in."""
+    return matches(pattern, operator) or matches(f"{pattern}/*", operator)

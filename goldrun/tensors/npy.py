@@ -80,6 +80,8 @@ def load(array: Array) -> NDArray[Any]:
 
 def _element_type(stored: np.dtype[Any], declared: str | None, path: Path) -> np.dtype[Any]:
     """Returns the elements' true type. A type that NumPy lacks is saved as void, or as unsigned integers."""
+    if declared == "string" and stored.kind == "U":
+        return stored
     if declared and stored.kind in "Vu" and not stored.names:
         wanted = numpy_dtype(declared)
         if wanted.itemsize == stored.itemsize and (stored.kind == "V" or wanted.isbuiltin == 2):

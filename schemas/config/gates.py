@@ -4,12 +4,27 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from goldrun.schemas.config.fields import Fraction, NonNegative, Section, one_of
+from goldrun.schemas.config.fields import ONE_OR_MORE, Fraction, NonNegative, Section, one_of
 
 Preset = Literal["default", "huawei"]
 
 
-class Limits(Section):
+class Tolerances(Section):
+    """How an output is judged by what it is. docs/gates.md explains each, with its default."""
+
+    part_distance: NonNegative | None = None
+    """The relative Euclidean distance of each part, such as scores beside boxes, at most. `null` judges no parts."""
+    typical_size: NonNegative | None = None
+    """A golden whose root mean square is smaller is near zero, and its error is held against this. 0 is strict."""
+    quantisation_steps: Annotated[int, Field(ge=0)] = 1
+    """A quantised output passes if no value is further from its golden than so many steps."""
+    tie_margin: NonNegative | None = None
+    """The share by which each score behind a choice may be off, for the choice to be a near tie. 0 allows none."""
+    near_tie_share: Fraction | None = None
+    """The share of an output's values or rows that near ties may change, at most."""
+
+
+class Limits(Tolerances):
     """Limits on one tensor. Each replaces the default of its name; `null` switches that one off."""
 
     relative_euclidean_distance: NonNegative | None = None
@@ -56,6 +71,8 @@ class Gates(Limits):
     """`default` (by precision) or `huawei` (the vendor's five published limits)."""
     tensors: dict[str, Limits] = {}
     """Limits by tensor name or pattern (`*`, `?`); later ones win. A tensor named here decides the verdict."""
+    ignore: Annotated[list[str], ONE_OR_MORE] = []
+    """Outputs, by name or pattern, that decide nothing."""
     top1: Fraction | None = None
     """Top-1 accuracy, at least. Needs `task.labels`."""
     top5: Fraction | None = None

@@ -44,6 +44,7 @@ DEFAULT_DEVICES = {DEFAULT_DEVICE: {"kind": "local"}}
 #: These are the same for every case of a run.
 WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify", "heartbeat", "gc")
 
+Implementation = Literal["onnxruntime", "onnx.reference"]
 Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
 
@@ -89,6 +90,8 @@ class ReferenceGolden(Section):
     kind: Literal["reference"]
     model: Source | None = None
     """The default is the app's own model."""
+    trust: dict[str, Annotated[Implementation, one_of(Implementation, {"ort": "onnxruntime"})]] = {}
+    """Settles a dispute: `onnxruntime` or `onnx.reference`, by an operator's name, type or pattern."""
 
 
 class DirectoryGolden(Section):

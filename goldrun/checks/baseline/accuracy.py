@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from goldrun.checks.accuracy import accuracy_scores
-from goldrun.checks.gates import breach
+from goldrun.checks.gates import breach, is_ignored
+from goldrun.checks.outputs.judge import OutputJudge
 from goldrun.checks.tensors import Pairing
 from goldrun.checks.user_metrics import metric_scores
 from goldrun.schemas.config.gates import Gates
 from goldrun.schemas.config.root import Config
-from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.plans import CasePlan
@@ -73,13 +73,15 @@ def _output_outcomes(pairing: Pairing, *, gates_distance: bool) -> tuple[float |
     return max(distances, default=None), outcomes, are_alike
 
 
-def accuracy_change(
-    plan: CasePlan, inputs: InputSet, old: TensorFolder, new: TensorFolder, precision: Precision
-) -> AccuracyChange:
-    """Task metrics take the place of the default limits on the distance, but excuse no lost or reshaped output."""
+def accuracy_change(plan: CasePlan, inputs: InputSet, new: TensorFolder, judge: OutputJudge) -> AccuracyChange:
+    """The judge's goldens are the old model's outputs.
+
+    Task metrics take the place of the default limits on the distance, but excuse no lost or reshaped output.
+    """
     config, limit = plan.config, plan.config.validation.max_distance
-    gates = config.gates if limit is None else Gates(relative_euclidean_distance=limit)
-    pairing = Pairing(new, TensorFolder(new.folder), old, tuple(old.names), {}, inputs.samples, 0, gates, precision)
+    judge = judge if limit is None else replace(judge, gates=Gates(relative_euclidean_distance=limit))
+    names = tuple(name for name in judge.goldens.names if not is_ignored(config.gates, name))
+    pairing = Pairing(new, TensorFolder(new.folder), judge.goldens, names, {}, inputs.samples, 0, judge)
     has_task = bool(config.task.labels or config.task.metrics)
     distance, outcomes, are_alike = _output_outcomes(pairing, gates_distance=limit is not None or not has_task)
     if not has_task:

@@ -1,10 +1,12 @@
 """Holds a trial of a changed model against a trial of the model that it replaces."""
 
 import statistics
+from dataclasses import replace
 
 from goldrun.checks.baseline.accuracy import accuracy_change
 from goldrun.checks.baseline.operators import only_in, slowed
 from goldrun.checks.baseline.speed import compare_speed
+from goldrun.checks.outputs.opening import judge_of
 from goldrun.devices.site import DeviceSite
 from goldrun.history.movers import operator_times
 from goldrun.profiles.tree import operator_rows
@@ -13,7 +15,7 @@ from goldrun.schemas.baselines import SpeedRatio, Validation
 from goldrun.schemas.errors import EXIT_INFRASTRUCTURE
 from goldrun.schemas.executions import Turns
 from goldrun.schemas.outcomes import Outcome
-from goldrun.schemas.plans import CasePlan, Measured
+from goldrun.schemas.plans import Evidence, Measured
 from goldrun.schemas.records import Build, InputSet
 from goldrun.store.results import CaseFolder
 from goldrun.tensors.manifest import TensorFolder
@@ -57,12 +59,15 @@ def _speed_outcome(speed: SpeedRatio, *, needs_answer: bool) -> Outcome:
     )
 
 
-def hold_against_baseline(plan: CasePlan, inputs: InputSet, new: Measured, old: Measured) -> Validation:
-    context = context_of(plan)
+def hold_against_baseline(evidence: Evidence, new: Measured, old: Measured) -> Validation:
+    plan, context = evidence.plan, context_of(evidence.plan)
     facts, old_facts = context.facts, context.baseline and context.baseline.facts
     assert old.turns and facts and old_facts  # noqa: PT018
     speed, old_ms = old.turns
-    change = accuracy_change(plan, inputs, _outputs(old), _outputs(new), new.build.gate_precision)
+    # The two models differ, so whatever the new one stores narrowly counts.
+    judge = judge_of(evidence, _outputs(old))
+    judge = replace(judge, precisions=replace(judge.precisions, is_own_reference=False))
+    change = accuracy_change(plan, evidence.inputs, _outputs(new), judge)
     return Validation(
         old_ms,
         speed,

@@ -29,4 +29,4 @@ def case_goldens(context: CaseContext, inputs: InputSet, build: Build | None, ru
         return approved_goldens(config.golden, store, key, run_id, made_from or "", inputs.digest)
     assert context.reference
     dumped = 0 if plan_batches(context, inputs) else len(inputs.first(config.profile.dump_samples))
-    return reference_goldens(context.reference, config, inputs, store.cache, dumped=dumped, scratch=scratch)
+    return reference_goldens(context, inputs, dumped=dumped, scratch=scratch)

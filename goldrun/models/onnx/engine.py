@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 
 _FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
-_UNREADABLE = ("string", "float8", "float4", "int4", "int2", "complex")
+_UNREADABLE = ("optional", "sparse", "seq(tensor(bfloat16", "float8", "float4", "int4", "int2", "complex")
 
 
 class Engine:
@@ -56,15 +56,24 @@ class Engine:
 
     def unreadable(self, name: str) -> str | None:
         kind = self.types[name]
-        readable = kind.startswith("tensor(") and not any(word in kind for word in _UNREADABLE)
-        return None if readable else f"its type, {kind}, cannot be dumped"
+        return f"its type, {kind}, cannot be dumped" if any(word in kind for word in _UNREADABLE) else None
 
-    def fetch(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str]]:
-        """Each tensor and its type's name. bfloat16, which NumPy lacks, comes as its bits."""
-        if all(self.types[name] != "tensor(bfloat16)" for name in names):
-            return [(array, array.dtype.name) for array in self.session.run(names, feed)]
+    def fetch(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str | None]]:
+        """Returns each value, with its type's name where that is bfloat16, which comes as its bits."""
+        halves = [name for name in names if self.types[name] == "tensor(bfloat16)"]
+        others = [name for name in names if name not in halves]
+        if halves and all(
+            self.types[name].startswith("tensor(") and "string" not in self.types[name] for name in names
+        ):
+            return self._fetch_with_bits(feed, names)
+        found: dict[str, tuple[Any, str | None]] = {}
+        found.update(zip(others, ((value, None) for value in (self.session.run(others, feed) if others else ()))))
+        found.update(zip(halves, self._fetch_with_bits(feed, halves) if halves else ()))
+        return [found[name] for name in names]
+
+    def _fetch_with_bits(self, feed: dict[str, Any], names: list[str]) -> list[tuple[Any, str | None]]:
         values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
-        fetched = []
+        fetched: list[tuple[Any, str | None]] = []
         for value in self.session.run_with_ort_values(names, values):
             if value.data_type() == "tensor(bfloat16)":
                 bits = np.empty(value.shape(), np.uint16)

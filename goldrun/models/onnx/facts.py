@@ -11,7 +11,17 @@ from onnx import TensorProto
 from goldrun.models.copies import model_digest
 from goldrun.models.onnx import MODEL_FILE
 from goldrun.models.onnx.indices import IndexLimits
-from goldrun.models.onnx.walking import all_graphs, all_nodes, consumers, is_random, operator_name, stored_tensors
+from goldrun.models.onnx.inlining import has_inner_graphs, open_up
+from goldrun.models.onnx.narrowing import is_quantised, narrowing_of
+from goldrun.models.onnx.walking import (
+    all_graphs,
+    all_nodes,
+    consumers,
+    is_random,
+    operator_name,
+    split_turns,
+    stored_tensors,
+)
 from goldrun.models.recipe import RECIPE_FILE
 from goldrun.models.signatures import other_kind_of_file
 from goldrun.schemas.config.document import Key
@@ -24,16 +34,6 @@ from goldrun.store.cache import Cache
 from goldrun.store.sources import fetch, fetched
 from goldrun.system.hashing import file_digest
 
-_QUANTISED = (
-    "QLinear",
-    "QuantizeLinear",
-    "DequantizeLinear",
-    "DynamicQuantize",
-    "Integer",
-    "QGemm",
-    "NBits",
-    "AscendQuant",
-)
 _FLOAT_PRECISIONS: dict[int, Precision] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 
 
@@ -55,7 +55,7 @@ def _spec(value: onnx.ValueInfoProto, limits: IndexLimits | None = None) -> Tens
 
 
 def own_precision(model: onnx.ModelProto) -> Precision:
-    if any(word in node.op_type for node in all_nodes(model.graph) for word in _QUANTISED):
+    if any(map(is_quantised, all_nodes(model.graph))):
         return "int8"
     types = [tensor.data_type for tensor in stored_tensors(model)]
     types += [value.type.tensor_type.elem_type for value in model.graph.input]
@@ -80,25 +80,28 @@ def _read_facts(content: _Content) -> ModelFacts:
         model = onnx.ModelProto()
     if not model.graph.output:
         raise ConfigError(f"{path} is not an ONNX model, or is cut short. Export or download it again.", key=key)
-    graph = model.graph
-    locations = (e.value for t in stored_tensors(model) for e in t.external_data if e.key == "location")
+    locations = {e.value for t in stored_tensors(model) for e in t.external_data if e.key == "location"}
+    is_folded = has_inner_graphs(model)
+    open_up(model)
+    graph, precision = model.graph, own_precision(model)
     weights = {tensor.name for tensor in graph.initializer}
     limits = IndexLimits(graph)
     outputs = {value.name for value in graph.output}
-    outer = {name for node in graph.node for name in node.output}
     return ModelFacts(
         path=path,
         digest=digest,
-        external_files=tuple(sorted(set(locations))),
+        external_files=tuple(sorted(locations)),
         inputs=tuple(_spec(value, limits) for value in graph.input if value.name not in weights),
         outputs=tuple(map(_spec, graph.output)),
         tensors={
-            name: Operator(operator_name(node, index), node.op_type)
+            name: Operator(split_turns(operator_name(node, index))[0], node.op_type)
             for index, node in enumerate(graph.node)
             for name in node.output
             if name and (node.op_type != "Constant" or name in outputs)
         },
-        precision=own_precision(model),
+        precision=precision,
+        has_inner_graphs=is_folded,
+        narrowing={} if precision == "fp32" else narrowing_of(graph),
         random_operators=tuple(operator_name(node, n) for n, node in enumerate(graph.node) if is_random(node)),
         activations={
             name: nodes[0][0].output[0]
@@ -106,11 +109,11 @@ def _read_facts(content: _Content) -> ModelFacts:
             if len(nodes) == 1 and nodes[0][0].op_type in ("Relu", "Clip") and name not in outputs
         },
         nested={
-            name: Operator(operator_name(node, index), node.op_type)
+            name: Operator(split_turns(operator_name(node, index))[0], node.op_type)
             for body in list(all_graphs(graph))[1:]
             for index, node in enumerate(body.node)
             for name in node.output
-            if name and node.op_type != "Constant" and name not in outer
+            if name and node.op_type != "Constant"
         },
     )
 
@@ -147,7 +150,7 @@ def load_model(source: str | Export, key: Key, cache: Cache) -> ModelFacts:
             raise ConfigError(f"{path} {what}", key=key)
         try:
             facts = replace(_read_facts(_Content(file_digest(path), path, key)), path=path)
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ConfigError(f"{path} is a damaged ONNX model. Export or download it again.", key=key) from error
         _check_weight_files(facts, source, key, cache)
     return replace(facts, digest=model_digest(path, facts.external_files)) if facts.external_files else facts

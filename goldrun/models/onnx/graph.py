@@ -1,63 +1,56 @@
-"""An ONNX model's graph, whose nodes run one at a time or all together on ONNX Runtime, unoptimised."""
+"""An ONNX model's graph. Its nodes run all together on ONNX Runtime, unoptimised, or one at a time."""
 
+import json
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
 
-from goldrun.models.network import PRODUCTS
 from goldrun.models.onnx import MODEL_FILE
+from goldrun.models.onnx.calls import Call, Dialect, declared
 from goldrun.models.onnx.facts import has_external_weights
-from goldrun.models.onnx.sizes import find_sizes
-from goldrun.models.onnx.walking import all_graphs, is_random, operator_name, output_suffixes, size_tensors, subgraphs
+from goldrun.models.onnx.implementations import Implementations
+from goldrun.models.onnx.inlining import open_up
+from goldrun.models.onnx.review import Reviewer
+from goldrun.models.onnx.sizes import find_sizes, sizes_node_by_node
+from goldrun.models.onnx.variants import closest_variant
+from goldrun.models.onnx.walking import (
+    fed_as_declared,
+    is_random,
+    operator_name,
+    output_suffixes,
+    read_by,
+    size_tensors,
+    split_turns,
+)
 from goldrun.models.recipe import recipe_of
-from goldrun.runner.host import read_result, runner_command, runner_files, tensors_in
-from goldrun.schemas.errors import BuildError
+from goldrun.runner.host import REQUEST_FILE, read_result, tensors_in
+from goldrun.schemas.errors import BuildError, UnrunnableError
 from goldrun.schemas.executions import Dump, Exported
-from goldrun.schemas.graphs import Node, Piece, ReplayError, Size
-from goldrun.schemas.records import RawDumps
+from goldrun.schemas.graphs import Node, Piece, ReplayError, Review, Size, UnknownWork, Variant
+from goldrun.schemas.records import Batch, RawDumps
 from goldrun.system.process import run_process
+from goldrun.tensors.names import matches
 
-ENGINE = "goldrun.models.onnx.engine"
+_RUNNER = "from goldrun.runner.main import main; main()"
 _SIMPLE = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
-
-
-def _captured(node: NodeProto) -> Iterator[str]:
-    """What the bodies of an If, Loop or Scan read from outside."""
-    bodies = [graph for body in subgraphs(node) for graph in all_graphs(body)]
-    own = {value.name for body in bodies for value in body.input} | {
-        tensor.name for body in bodies for tensor in body.initializer
-    }
-    own |= {name for body in bodies for inner in body.node for name in inner.output}
-    read = [name for body in bodies for inner in body.node for name in inner.input]
-    return (name for name in (*read, *(value.name for body in bodies for value in body.output)) if name not in own)
-
-
-def _declared(name: str, value: Any, *, with_shape: bool = False) -> onnx.ValueInfoProto:
-    if isinstance(value, list):
-        kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else TensorProto.FLOAT
-        return helper.make_tensor_sequence_value_info(name, kind, None)
-    return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape if with_shape else None
-    )
 
 
 def _node(index: int, node: NodeProto) -> Node:
     values = {each.name: helper.get_attribute_value(each) for each in node.attribute if each.type in _SIMPLE}
     return Node(
         index,
-        operator_name(node, index),
+        split_turns(operator_name(node, index))[0],
         node.op_type,
         tuple(node.input),
         tuple(node.output),
-        reads=tuple(dict.fromkeys(filter(None, (*node.input, *_captured(node))))),
+        reads=read_by(node),
         attributes={name: x.decode(errors="replace") if isinstance(x, bytes) else x for name, x in values.items()},
         is_named=bool(node.name),
         is_standard=node.domain in ("", "ai.onnx"),
@@ -68,14 +61,21 @@ def _node(index: int, node: NodeProto) -> Node:
 class OnnxGraph:
     """It parses the file only when something asks for its parts."""
 
-    def __init__(self, path: Path, exported: Exported | None = None) -> None:
-        """Only a graph that knows which export it is can compute the source's tensors."""
-        self._path, self._exported = path, exported
-        self._sessions: dict[object, Any] = {}
+    def __init__(
+        self, path: Path, exports: tuple[Exported, Exported] | None = None, trust: Mapping[str, str] | None = None
+    ) -> None:
+        """Only a graph that knows its `exports`, the unfolded one and the whole one, can compute the goldens."""
+        self._path, self._exports, self._trust = path, exports, dict(trust or {})
+        self._implementations = Implementations()
 
     @cached_property
     def _model(self) -> onnx.ModelProto:
-        return onnx.load(self._path, format="protobuf", load_external_data=False)
+        open_up(model := onnx.load(self._path, format="protobuf", load_external_data=False))
+        return model
+
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return Dialect.of(self._model, self._path.parent)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -99,18 +99,26 @@ class OnnxGraph:
         own = TensorProto.FromString(tensor.SerializeToString()) if tensor.external_data else tensor
         return numpy_helper.to_array(own, str(self._path.parent))
 
-    def sizes(self, feed: Mapping[str, NDArray[Any]], names: Collection[str]) -> dict[str, Size]:
-        return find_sizes(self._path, feed, names)
+    def feed(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        return fed_as_declared(self._model.graph, inputs)
 
-    def compute(self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float) -> RawDumps:
-        assert self._exported
-        recipe, batch, path = recipe_of(self._exported.build), request.batch, self._path
-        wanted = tuple(self._exported.facts.tensors) if batch.tensors is None else batch.tensors
+    def sizes(self, feed: Mapping[str, NDArray[Any]], names: Collection[str]) -> dict[str, Size]:
+        try:
+            return find_sizes(self._path, feed, names)
+        except UnknownWork:
+            return sizes_node_by_node(self, self.feed(feed), names)
+
+    def _dump(
+        self, exported: Exported, request: Dump, further: Sequence[int], folder: Path, timeout_s: float, singly: bool
+    ) -> RawDumps:
+        recipe, batch, path = recipe_of(exported.build), request.batch, exported.path
+        wanted = tuple(exported.facts.tensors) if batch.tensors is None else batch.tensors
         tensors = list(dict.fromkeys(point.tensor for point in recipe.points_for(wanted).values()))
         asked = {
             "mode": "dump",
-            "engine": ENGINE,
+            "engine": "goldrun.models.onnx.singly" if singly else "goldrun.models.onnx.engine",
             "model": str(path),
+            "trust": self._trust,
             # The engine must write nothing beside a model in the cache, so it is told where the weights are.
             "has_weight_files": False,
             "weights_folder": str(path.parent) if has_external_weights(path) else None,
@@ -119,68 +127,71 @@ class OnnxGraph:
             "tensors": tensors,
             "suffixes": output_suffixes(tensors),
             "dump_samples": batch.samples,
-            "output_samples": list(further_samples),
+            "output_samples": list(further),
         }
-        for name, content in runner_files(asked, [ENGINE]).items():
-            (folder / name).write_bytes(content)
-        result = run_process(runner_command(sys.executable), cwd=folder, timeout_s=timeout_s)
+        folder.mkdir(exist_ok=True)
+        (folder / REQUEST_FILE).write_text(json.dumps(asked))
+        result = run_process([sys.executable, "-Pc", _RUNNER], cwd=folder, timeout_s=timeout_s)
         if result.exit_code:
             advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
             problem = f"The execution on the host, for the goldens, {result.complaint()}{advice}"
-            raise BuildError(problem).with_log("golden", result.output)
+            is_refusal = result.exit_code == 1 and not (result.timed_out or singly)
+            raise (UnrunnableError if is_refusal else BuildError)(problem).with_log("golden", result.output)
         return recipe.as_source(tensors_in(folder, read_result(folder)), wanted)
 
-    def _model_of(self, graph: onnx.GraphProto) -> onnx.ModelProto:
-        source = self._model
-        model = helper.make_model(graph, opset_imports=source.opset_import, functions=source.functions)
-        model.ir_version = max(source.ir_version, 7)
-        onnx.load_external_data_for_model(model, str(self._path.parent))
-        return model
+    def compute(
+        self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float, *, singly: bool = False
+    ) -> RawDumps:
+        """The unfolded export holds only for the samples that it was made for, so the whole one computes the rest."""
+        assert self._exports
+        unfolded, whole = self._exports
+        if unfolded.path == whole.path or request.batch.tensors == ():
+            return self._dump(whole, request, further_samples, folder, timeout_s, singly)
+        dumps = self._dump(unfolded, request, (), folder, timeout_s, singly)
+        if not further_samples:
+            return dumps
+        rest = self._dump(
+            whole, replace(request, batch=Batch((), ())), further_samples, folder / "rest", timeout_s, singly
+        )
+        return replace(dumps, tensors=(*dumps.tensors, *rest.tensors))
 
     def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
         weights = dict.fromkeys(
             name for index in piece.nodes for name in self.nodes[index].reads if name in self.weights
         )
-        *inputs, output = (_declared(name, values[name], with_shape=True) for name in (*piece.inputs, piece.tensor))
+        *inputs, output = (declared(name, values[name], with_shape=True) for name in (*piece.inputs, piece.tensor))
         nodes, stored = (
             [self._model.graph.node[index] for index in piece.nodes],
             [self.weights[name] for name in weights],
         )
-        onnx.save(self._model_of(helper.make_graph(nodes, "piece", inputs, [output], stored)), folder / MODEL_FILE)
+        graph = helper.make_graph(nodes, "piece", inputs, [output], stored)
+        onnx.save(self._dialect.model_of(graph), folder / MODEL_FILE)
         return folder / MODEL_FILE
 
+    def _call(self, node: Node, values: Mapping[str, Any]) -> Call:
+        return Call.of(self._model.graph.node[node.index], values, self._dialect)
+
+    def _trusted(self, node: Node) -> str | None:
+        named = (
+            x for pattern, x in reversed(self._trust.items()) if matches(pattern, node.name) or pattern == node.op_type
+        )
+        return next(named, None)
+
     def run(self, node: Node, values: Mapping[str, Any], rounded_to: str | None = None) -> dict[str, Any]:
-        own = NodeProto.FromString(self._model.graph.node[node.index].SerializeToString())
-        results, has_bodies = list(filter(None, own.output)), any(subgraphs(own))
+        own, names = self._model.graph.node[node.index], list(filter(None, node.outputs))
         if own.op_type == "Constant" and own.attribute[0].HasField("t"):
-            return {results[0]: numpy_helper.to_array(own.attribute[0].t, str(self._path.parent))}
-        # Weights are fed like any input, and names are numbered, so that all nodes of one kind share a session.
-        alias = {name: name if has_bodies else f"t{n}" for n, name in enumerate((*node.reads, *results))}
-        own.name = ""
-        own.input[:], own.output[:] = ([alias.get(name, "") for name in names] for names in (own.input, own.output))
-        inputs = [_declared(alias[name], values[name], with_shape=has_bodies) for name in node.reads]
-        graph = helper.make_graph([own], "node", inputs, [onnx.ValueInfoProto(name=alias[name]) for name in results])
-        key = graph.SerializeToString(), has_bodies and rounded_to
+            stored = TensorProto.FromString(own.attribute[0].t.SerializeToString())
+            return {names[0]: numpy_helper.to_array(stored, str(self._path.parent))}
         try:
-            if key not in self._sessions:
-                self._sessions[key] = _open(self._model_of(graph), rounded_to if has_bodies else None)
-            feed = {alias[name]: values[name] for name in node.reads}
-            feed = {name: value if isinstance(value, list) else np.asarray(value) for name, value in feed.items()}
-            return dict(zip(results, self._sessions[key].run(None, feed), strict=True))
-        except Exception as error:  # The runtime raises all kinds.
-            raise ReplayError(f"{node.name}: {' '.join(str(error).split())[-200:]}") from error
+            results, _ = self._implementations.right(self._call(node, values), self._trusted(node), rounded_to)
+            return dict(zip(names, results, strict=True))
+        except (ReplayError, ValueError, AttributeError) as error:  # The last two mean a value that is no tensor.
+            raise ReplayError(f"{node.name}: {error}") from error
 
+    def review(self, feed: Mapping[str, NDArray[Any]]) -> tuple[Review, list[dict[str, Any]]]:
+        return Reviewer(self, self._implementations, self._call, self._trusted).review(feed)
 
-def _open(model: onnx.ModelProto, rounded_to: str | None) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    # There are dozens of sessions. None may keep memory or a core to itself.
-    options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 0 if model.graph.node[0].op_type in PRODUCTS else 1
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if rounded_to:
-        from goldrun.models.onnx.rounding import rounded_throughout
-
-        model = rounded_throughout(model, rounded_to)
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    def closest_variant(self, piece: Piece, values: Mapping[str, Any], actual: NDArray[Any]) -> Variant | None:
+        nodes = {index: self._model.graph.node[index] for index in piece.nodes}
+        stored = {name: self.weight(name) for node in nodes.values() for name in read_by(node) if name in self.weights}
+        return closest_variant(nodes, {**stored, **values}, piece.tensor, actual, self._dialect)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 
 from goldrun.models.onnx.editing import name_nodes
+from goldrun.models.onnx.walking import subgraphs
 from goldrun.schemas.errors import BuildError
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import load
@@ -98,8 +99,8 @@ def _name_and_unshare(path: Path) -> None:
 
 def quantise(
     source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str], symmetric: bool = False
-) -> None:
-    """Writes the int8 form of `source`, whose folder is used as scratch space.
+) -> list[str]:
+    """Writes the int8 form of `source`, whose folder is used as scratch space. Returns notes for the user.
 
     `narrow` weights use seven bits, for a runtime that has no kernel that cannot saturate. The operators that
     make the `kept` tensors stay in float32. A `symmetric` model has signed activations whose zero points are 0.
@@ -107,12 +108,20 @@ def quantise(
     folded = source.with_name("folded.onnx")
     _fold(source, folded)
     _name_and_unshare(folded)
-    graph = onnx.load(folded, load_external_data=False).graph
+    graph, inside, notes = onnx.load(folded, load_external_data=False).graph, 0, []
+    if any(any(subgraphs(node)) for node in graph.node):
+        from goldrun.models.onnx.int8_bodies import quantise_bodies
+
+        feeds = iter(_Calibration(inputs).get_next, None)
+        inside, unreached = quantise_bodies(folded, feeds, kept, 7 if narrow else 8, symmetric=symmetric)
+        if unreached:
+            notes.append(f"Products inside If or Loop that no sample reached stay in float32: {unreached}.")
+        graph = onnx.load(folded, load_external_data=False).graph
     # A model without products gets the quantiser's own choice of operators.
     chosen = _nodes_to_quantise(graph, _after_folding(source, graph, kept))
-    if kept and not chosen:
+    if (kept or inside) and not chosen:
         onnx.save(onnx.load(folded), target, save_as_external_data=external, location=f"{target.name}.data")
-        return
+        return notes
     quantization.quantize_static(
         folded,
         target,
@@ -130,3 +139,4 @@ def quantise(
     nodes = onnx.load(target, load_external_data=False).graph.node
     if not any(node.op_type == "QuantizeLinear" for node in nodes):
         raise BuildError("The model has no operator that can be quantised. Use another precision.")
+    return notes

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.inliner
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass, ShapeInferencePass
 
 from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
 from goldrun.models.onnx.editing import load_dense, name_nodes
+from goldrun.models.onnx.inlining import open_up
 from goldrun.models.onnx.quantised import dump_points
 from goldrun.models.onnx.rounding import EXACT, FLOAT, HALF_TYPES, ROUNDED, force_rounding, widen
 from goldrun.models.onnx.types import element_types
@@ -30,9 +30,7 @@ _MOST_INLINE_BYTES = 2_000_000_000
 
 
 def _normalised(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    """Returns the model without local functions, at `opset` or later, and with every float constant as a tensor."""
-    if model.functions:
-        model = onnx.inliner.inline_local_functions(model)
+    """Returns the model at `opset` or later, and with every float constant as a tensor."""
     if any(entry.domain in ("", "ai.onnx") and entry.version < opset for entry in model.opset_import):
         model = onnx.version_converter.convert_version(model, opset)
     model.ir_version = max(model.ir_version, 7)
@@ -90,7 +88,7 @@ def _in_float16(model: onnx.ModelProto, kept: set[str], *, external: bool) -> on
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    blocked = [node.name for node in model.graph.node if not kept.isdisjoint(node.output)]
+    blocked = [node.name for node in all_nodes(model.graph) if not kept.isdisjoint(node.output)]
     model = convert_float_to_float16(model, keep_io_types=True, node_block_list=blocked, disable_shape_infer=external)
     OnnxModel(model).topological_sort()
     return model
@@ -102,7 +100,8 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
     proto, kept = load_dense(source / MODEL_FILE), set(json.loads((source / KEPT_FILE).read_bytes()))
     too_large = _widened_bytes(proto, source / MODEL_FILE) > _MOST_INLINE_BYTES
     external = too_large or any(tensor.external_data for tensor in stored_tensors(proto))
-    originals = [name for node in proto.graph.node for name in node.output if name]
+    open_up(proto)
+    originals = [name for node in all_nodes(proto.graph) for name in node.output if name]
     proto = _normalised(proto, _OPSETS.get(precision, 0))
     recipe = Recipe({name: DumpPoint(name) for name in originals}, outputs=[each.name for each in proto.graph.output])
     # Older exporters list weights as inputs, which stops the runtime from folding them.
@@ -118,7 +117,7 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
     gc.collect()  # A graph refers to itself, so only this frees the old weights.
     if lowering == "fp16":
         proto = _in_float16(proto, kept, external=external)
-    present = {name for node in proto.graph.node for name in node.output}
+    present = {name for node in all_nodes(proto.graph) for name in node.output}
     recipe.points = {name: point for name, point in recipe.points.items() if name in present}
     path = source / "widened.onnx" if precision == "int8" else target / MODEL_FILE
     onnx.save(proto, path, save_as_external_data=external, location=f"{path.name}.data", convert_attribute=too_large)
@@ -127,7 +126,7 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
 
         del proto
         narrow, symmetric = scheme == "narrow", scheme == "symmetric"
-        int8.quantise(
+        recipe.notes += int8.quantise(
             path, target / MODEL_FILE, inputs, external=external, narrow=narrow, kept=kept, symmetric=symmetric
         )
         recipe.points = dump_points(target / MODEL_FILE, originals)

@@ -17,18 +17,19 @@ from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
 from goldrun.models.onnx.facts import load_model
 from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.models.onnx.quantised import dump_points
+from goldrun.models.onnx.unfolding import write_unfolded
 from goldrun.models.recipe import RECIPE_FILE, DumpPoint, Recipe, recipe_of
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
 from goldrun.schemas.errors import BuildError, ConfigError
-from goldrun.schemas.executions import Exported, Form
+from goldrun.schemas.executions import Exported, Form, View
 from goldrun.schemas.records import Build, Entry, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.process import run_process
-from goldrun.tensors.names import matches
+from goldrun.tensors.names import names_operator
 
-_NOT_NUMERIC = ("string", "sequence", "map", "optional", "sparse", "float8", "float4", "int4", "int2")
+_UNFED = ("string", "sequence", "map", "optional", "sparse", "bfloat16", "float8", "float4", "int4", "int2")
 _WEIGHT_BITS = {"int8": 8, "symmetric-int8": 8, "narrow-int8": 7}
 
 
@@ -39,36 +40,81 @@ def _tools_digest() -> str:
     return digest_of(sources, onnx.__version__, onnxruntime.__version__, version("onnx-ir"))
 
 
+def _rebuilt(exported: Exported, entry: Entry) -> Exported:
+    """Returns the export that an entry holds, which was made from `exported`."""
+    build = replace(exported.built_into(entry), recipe=entry.folder / MODEL_FOLDER / RECIPE_FILE)
+    return Exported(entry.folder / MODEL_FOLDER / MODEL_FILE, exported.facts, build)
+
+
 class OnnxModel:
     file_name = MODEL_FILE
 
     def __init__(self, source: str | Export, key: Key, cache: Cache) -> None:
-        self._source, self._key, self._cache = source, key, cache
+        self._source, self._key, self._cache, self._view = source, key, cache, View()
 
     @functools.cached_property
     def _facts(self) -> ModelFacts:
         facts = load_model(self._source, self._key, self._cache)
-        for role, verb, specs in (("input", "feed", facts.inputs), ("output", "read", facts.outputs)):
-            for spec in specs:
-                if any(word in spec.dtype for word in _NOT_NUMERIC) or spec.dtype == "bfloat16":
-                    raise ConfigError(
-                        f"the model's {role} {spec.name!r} has the type {spec.dtype}, which goldrun cannot {verb}. "
-                        "Export it as a plain numeric tensor.",
-                        key=self._key,
-                    )
+        for spec in facts.inputs:
+            if any(word in spec.dtype for word in _UNFED):
+                raise ConfigError(
+                    f"the model's input {spec.name!r} has the type {spec.dtype}, which goldrun cannot feed. "
+                    "Export it as a plain numeric tensor.",
+                    key=self._key,
+                )
         return facts
 
     @property
-    def identity(self) -> str:
+    def _export_key(self) -> str:
         return digest_of(self._facts.digest, _tools_digest())
+
+    @property
+    def identity(self) -> str:
+        return digest_of(self._export_key, self._route, dict(self._view.trust))
+
+    @property
+    def tools(self) -> dict[str, str]:
+        return {"onnxruntime": onnxruntime.__version__, "onnx": onnx.__version__}
 
     def describe(self) -> ModelFacts:
         return self._facts
 
+    def viewed(self, view: View) -> "OnnxModel":
+        other = OnnxModel(self._source, self._key, self._cache)
+        other._view = view
+        return other
+
+    @functools.cached_property
+    def _route(self) -> dict[str, int]:
+        """Has the decisions of the branches and loops that are opened. A model that does not run has none."""
+        view = self._view
+        if not (self._facts.nested and view.inputs):
+            return {}
+        inputs, model = view.inputs(), self.export(Form("fp32")).path
+        samples = [sample for sample in view.samples if sample < inputs.samples]
+
+        def make(folder: Path) -> None:
+            (answer := folder / "route.json").write_text("{}")
+            arguments = [str(model), str(inputs.folder), json.dumps(samples), str(answer)]
+            run_process([sys.executable, "-Pm", "goldrun.models.onnx.routes", *arguments], timeout_s=view.timeout_s)
+
+        entry = self._cache.get("route", (self._export_key, inputs.digest, samples, view.timeout_s), make)
+        route: dict[str, int] = json.loads((entry.folder / "route.json").read_bytes())
+        return route
+
+    @functools.cached_property
+    def _unfolded_facts(self) -> ModelFacts:
+        flat = load_model(str(self._unfolded(self.export(Form())).path), self._key, self._cache)
+        inner = {field: getattr(flat, field) for field in ("tensors", "nested", "activations", "narrowing")}
+        return replace(self._facts, **inner)
+
+    def unfolded(self) -> ModelFacts:
+        return self._unfolded_facts if self._facts.has_inner_graphs else self._facts
+
     def graph(self) -> OnnxGraph:
         """Any float16 in the model is widened first."""
-        exported = self.export(Form("fp32"))
-        return OnnxGraph(exported.path, exported)
+        unfolded, whole = (self.export(Form("fp32", unfolded=is_unfolded)) for is_unfolded in (True, False))
+        return OnnxGraph(unfolded.path, (unfolded, whole), self._view.trust)
 
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
         if form.format != "onnx":
@@ -86,11 +132,14 @@ class OnnxModel:
             model_digest=self._facts.digest,
             weight_bits=None if is_unchanged else _WEIGHT_BITS.get(form.lowering),
             recipe=recipe,
+            is_precision_asked=form.is_precision_asked,
         )
         notes = [] if is_unchanged else recipe_of(build).notes
         if declared != build.effective_precision:
             notes.append(f"The model is already quantised, but is gated as the {declared} that the config declares.")
         exported = Exported(entry.folder / MODEL_FOLDER / MODEL_FILE, self._facts, replace(build, notes=tuple(notes)))
+        if form.unfolded and self._facts.has_inner_graphs:
+            exported = replace(self._unfolded(exported), facts=self.unfolded())
         return self._tapped(exported, taps) if taps else exported
 
     def _as_it_is(self) -> tuple[Entry, Path]:
@@ -100,15 +149,17 @@ class OnnxModel:
 
         def write_recipe(folder: Path) -> None:
             outputs = [spec.name for spec in facts.outputs]
-            points = {name: DumpPoint(name) for name in (*facts.tensors, *outputs)}
+            points = {name: DumpPoint(name) for name in (*facts.operators, *outputs)}
             Recipe(points | dump_points(path) if facts.precision == "int8" else points, outputs=outputs).write(folder)
 
-        return entry, self._cache.get("recipe", self.identity, write_recipe).folder / RECIPE_FILE
+        return entry, self._cache.get("recipe", self._export_key, write_recipe).folder / RECIPE_FILE
 
     def _lowered(self, form: Form) -> tuple[Entry, Path]:
         facts, calibration = self._facts, form.calibration if form.lowering in _WEIGHT_BITS else None
         # An operator goes by its results here. Unlike operators' names, those are unique.
-        kept = [name for name, op in facts.tensors.items() if any(matches(each, op.name) for each in form.keep_float)]
+        kept = [
+            name for name, op in facts.operators.items() if any(names_operator(x, op.name) for x in form.keep_float)
+        ]
 
         def make(folder: Path) -> None:
             (target := folder / MODEL_FOLDER).mkdir()
@@ -121,8 +172,16 @@ class OnnxModel:
             if result.exit_code:
                 raise BuildError(f"Building the model at {form.precision or form.lowering} {result.complaint()}")
 
-        entry = self._cache.get("build", (self.identity, form.lowering, kept, calibration and calibration.digest), make)
+        entry = self._cache.get(
+            "build", (self._export_key, form.lowering, kept, calibration and calibration.digest), make
+        )
         return entry, entry.folder / MODEL_FOLDER / RECIPE_FILE
+
+    def _unfolded(self, exported: Exported) -> Exported:
+        def make(folder: Path) -> None:
+            write_unfolded(exported.path, recipe_of(exported.build), self._route, folder / MODEL_FOLDER)
+
+        return _rebuilt(exported, self._cache.get("build", (exported.build.digest, self._route, _tools_digest()), make))
 
     def _tapped(self, exported: Exported, taps: Sequence[str]) -> Exported:
         """The export that ships is tapped, so an int8 one keeps its scales."""
@@ -131,6 +190,4 @@ class OnnxModel:
         def make(folder: Path) -> None:
             write_tapped(exported.path, recipe_of(exported.build), taps, folder / MODEL_FOLDER)
 
-        entry = self._cache.get("build", (exported.build.digest, list(taps), _tools_digest()), make)
-        build = replace(exported.built_into(entry), recipe=entry.folder / MODEL_FOLDER / RECIPE_FILE)
-        return Exported(entry.folder / MODEL_FOLDER / MODEL_FILE, self._facts, build)
+        return _rebuilt(exported, self._cache.get("build", (exported.build.digest, list(taps), _tools_digest()), make))

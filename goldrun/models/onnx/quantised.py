@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from goldrun.models.onnx.walking import constants, consumers, int_attribute
+from goldrun.models.onnx.inlining import open_up
+from goldrun.models.onnx.walking import all_graphs, all_nodes, constants, consumers, int_attribute
 from goldrun.models.recipe import DumpPoint
 from goldrun.schemas.tensors import Quantisation
 
@@ -20,9 +21,10 @@ def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoin
     A tensor that is only ever quantised is dumped in that form: asking for its float value would stop the
     runtime from using the integer operators that ship.
     """
-    graph = onnx.load(path, load_external_data=False).graph
+    open_up(model := onnx.load(path, load_external_data=False))
+    graph = model.graph
     fixed, readers = constants(graph), consumers(graph)
-    outputs = {value.name for value in graph.output}
+    outputs = {value.name for each in all_graphs(graph) for value in each.output}
 
     def quantisation(scale: str, zero_point: str, axis: int) -> Quantisation | None:
         if scale not in fixed or (zero_point and zero_point not in fixed) or len(fixed[scale].dims) > 1:
@@ -35,7 +37,7 @@ def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoin
         )
         return Quantisation(tuple(scales.astype(float).tolist()), tuple(zeros.tolist()), axis)
 
-    points = {name: DumpPoint(name) for node in graph.node if node.op_type != "Constant" for name in node.output}
+    points = {name: DumpPoint(name) for node in all_nodes(graph) if node.op_type != "Constant" for name in node.output}
     for name in list(points):
         nodes = [node for node, _ in readers.get(name, ())]
         if len(nodes) == 1 and nodes[0].op_type == "QuantizeLinear" and nodes[0].input[0] == name:

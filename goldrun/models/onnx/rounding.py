@@ -91,7 +91,7 @@ def force_rounding(
 
     The operators that make the `kept` tensors read those, their own constants and the model's inputs unrounded.
     """
-    keepers = {node for node in model.graph if any(value.name in kept for value in node.outputs)}
+    keepers = {node for node in model.graph.all_nodes() if any(value.name in kept for value in node.outputs)}
     results, clamped = list[str](), list[str]()
     for value in (value for value in _values(model) if value.name in tensors):
         is_constant, is_kept = ir.convenience.get_const_tensor(value) is not None, value.name in kept

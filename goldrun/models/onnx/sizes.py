@@ -5,12 +5,15 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
+from goldrun.models.evaluation import evaluate
 from goldrun.models.onnx.types import element_types
-from goldrun.schemas.graphs import Size, UnknownWork
+from goldrun.schemas.graphs import Node, ReplayError, Size, UnknownWork
+from goldrun.schemas.interfaces import Graph
 from goldrun.schemas.tensors import Shape
 
 _REALS = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
@@ -56,3 +59,21 @@ def find_sizes(path: Path, feed: Mapping[str, Any], names: Collection[str]) -> d
         return Size(shapes[name], None if kind in _REALS else helper.tensor_dtype_to_np_dtype(kind).itemsize)
 
     return {name: size(name) for name in shapes if name in names}
+
+
+def sizes_node_by_node(graph: Graph, feed: Mapping[str, Any], names: Collection[str]) -> dict[str, Size]:
+    """Finds the sizes in a model that ONNX Runtime cannot run as a whole."""
+    found: dict[str, Size] = {}
+
+    def step(node: Node, values: dict[str, Any]) -> dict[str, Any]:
+        results = graph.run(node, values)
+        for name, x in (values | results).items():
+            if name in names and isinstance(x, np.ndarray):
+                found[name] = Size(x.shape, None if x.dtype.kind == "f" else x.dtype.itemsize)
+        return results
+
+    try:
+        evaluate(graph, feed, graph.outputs, step)
+    except ReplayError as error:
+        raise UnknownWork(f"The model's shapes could not be found: {error}") from error
+    return found

@@ -1,16 +1,19 @@
 """Ways to walk an ONNX graph that the onnx package lacks."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
+from onnx.helper import tensor_dtype_to_np_dtype
 
 if TYPE_CHECKING:
     import onnx_ir
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+_TURNS = re.compile(r"(@\d+)+$")
 _SIZE_ARITHMETIC = {
     "Gather", "Slice", "Cast", "Unsqueeze", "Squeeze", "Concat", "Reshape", "Identity",
     "Add", "Sub", "Mul", "Div", "Floor", "Ceil", "Round", "Min", "Max",
@@ -35,6 +38,44 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
 def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
     for each in all_graphs(graph):
         yield from each.node
+
+
+def _initializers(graph: GraphProto) -> list[TensorProto]:
+    return [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
+
+
+def defined_in(graph: GraphProto) -> list[str]:
+    """Lists the tensors that a graph takes, stores or computes, without those of its nodes' bodies."""
+    given = [value.name for value in graph.input] + [tensor.name for tensor in _initializers(graph)]
+    return [*given, *(name for node in graph.node for name in node.output if name)]
+
+
+def read_by(node: NodeProto) -> tuple[str, ...]:
+    """Lists each tensor that a node needs once, including those that its bodies take from outside."""
+    names = list(node.input)
+    for body in subgraphs(node):
+        own = set(defined_in(body))
+        inner = (*(name for each in body.node for name in read_by(each)), *(value.name for value in body.output))
+        names += (name for name in inner if name not in own)
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def renamed(node: NodeProto, names: Mapping[str, str]) -> NodeProto:
+    """Returns a copy in which tensors have other names, in its bodies too."""
+    copy = NodeProto.FromString(node.SerializeToString())
+    copy.input[:], copy.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+    for body in subgraphs(copy):
+        rename_in(body, names)
+    return copy
+
+
+def rename_in(graph: GraphProto, names: Mapping[str, str]) -> None:
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for tensor in _initializers(graph):
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in graph.node:
+        node.CopyFrom(renamed(node, names))
 
 
 def is_random(node: NodeProto) -> bool:
@@ -74,12 +115,24 @@ def consumers(graph: GraphProto) -> dict[str, list[tuple[NodeProto, int]]]:
     return dict(found)
 
 
+def fed_as_declared(graph: GraphProto, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the inputs that the graph takes, in its types. An export may take float32 where its source took less."""
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.input if value.name in inputs}
+    return {name: inputs[name].astype(tensor_dtype_to_np_dtype(kind), copy=False) for name, kind in types.items()}
+
+
 def int_attribute(node: NodeProto, name: str, default: int) -> int:
     return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
 
 
 def operator_name(node: "NodeProto | onnx_ir.Node", index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
+
+
+def split_turns(name: str) -> tuple[str, str]:
+    """Splits a name of an unfolded model into the source's, and the marks of the loops' turns, such as `@3`."""
+    marks = _TURNS.search(name)
+    return (name[: marks.start()], marks[0]) if marks else (name, "")
 
 
 def output_suffixes(tensors: Iterable[str]) -> dict[str, str]:

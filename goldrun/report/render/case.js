@@ -18,6 +18,7 @@ function caseHeader(data) {
     element("h1", null, badge(data.status), data.label),
     element("div", { class: "figures" }, figures.map(([name, text]) => element("span", { class: "figure" }, element("small", null, name), text))),
     data.reason && element("pre", null, data.reason),
+    (data.not_checked ?? []).map((text) => hint(`Not checked: ${text}.`)),
     (data.notes ?? []).map(hint));
 }
 

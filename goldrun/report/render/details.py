@@ -133,7 +133,9 @@ def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
     culprits = [each | {"words": FAULT_KINDS.get(each["kind"], each["kind"])} for each in parsed(row, "culprits") or ()]
     numbers = ("latency_p50_ms", "latency_p95_ms", "load_ms", "first_inference_ms", "peak_memory_mb")
     return {
-        **{key: brief(row[key]) for key in ("label", "reason", "notes", "samples", "coverage", *numbers)},
+        **{
+            key: brief(row[key]) for key in ("label", "reason", "notes", "not_checked", "samples", "coverage", *numbers)
+        },
         **{key: parsed(row, key) for key in ("remedy", "validation")},
         "status": status_of(row),
         "figures": list(figures_in_words(row).items()),

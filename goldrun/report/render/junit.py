@@ -28,6 +28,7 @@ def junit_xml(run: StoredRun) -> str:
         if kind := _ELEMENTS.get(status_of(row)):
             SubElement(case, kind, message=problem.sentence if problem else status_of(row)).text = row["reason"]
         lines += [problem.sentence, *problem.details] if problem else []
+        lines += (f"Not checked: {text}." for text in row["not_checked"] or ())
         SubElement(case, "system-out").text = "\n".join((*lines, *(row["notes"] or ())))
     indent(root)
     return _FORBIDDEN.sub("\ufffd", f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "unicode")}\n')

@@ -46,8 +46,9 @@ def _lines(run: StoredRun) -> Iterator[str]:
         status = status_of(row) if row["status"] == "passed" else f"**{status_of(row)}**"
         yield _row((as_text(row["label"]), status, *(cells.get(name, "-") for name in columns)))
     yield from _overflow_note(run.cases, _MOST_CASES, "cases")
-    yield from ("", *(f"- {as_text(note)}" for note in run.notes[:_MOST_NOTES]))
-    if run.notes:
+    notes = (*run.not_checked[:_MOST_NOTES], *run.notes[:_MOST_NOTES])
+    yield from ("", *(f"- {as_text(note)}" for note in notes))
+    if notes:
         yield ""
     yield f"Run `{run.run_id}`"
 

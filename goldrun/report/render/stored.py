@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goldrun.history.series import Series, read_series
-from goldrun.report.summary import count_in_words, notes_by_case, shown_ms
+from goldrun.report.summary import count_in_words, not_checked_by_case, notes_by_case, shown_ms
 from goldrun.schemas.diagnoses import FAULT_KINDS
 from goldrun.schemas.tables import CASES
 from goldrun.store.layout import Store
@@ -79,11 +79,13 @@ def _problem(row: Row, series: Series) -> Problem | None:
     first = culprits[0]
     kind = FAULT_KINDS.get(first["kind"], first["kind"])
     sentence = f"{first['operator']} ({first['op_type']}) is at fault: {kind}."
+    if status == "passed":
+        sentence = f"The outputs pass, although {sentence}"
     if len(culprits) > 1:
         sentence += " So is 1 more operator." if len(culprits) == 2 else f" So are {len(culprits) - 1} more."
-    effect = reasons[0] if reasons else "The outputs still pass"
     # A gate's name keeps its small letter.
-    details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", re.sub("^output", "Output", f"{effect}.")
+    effects = (re.sub("^output", "Output", f"{reason}.") for reason in reasons[:1])
+    details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", *effects
     return Problem(status, sentence, (*details, *since), [row], first["tensor"])
 
 
@@ -132,6 +134,10 @@ class StoredRun:
     @property
     def notes(self) -> list[str]:
         return notes_by_case([(row["label"], row["notes"] or ()) for row in self.cases])
+
+    @property
+    def not_checked(self) -> list[str]:
+        return not_checked_by_case([(row["label"], row["not_checked"] or ()) for row in self.cases])
 
     @cached_property
     def problems(self) -> list[Problem]:

@@ -41,6 +41,7 @@ _PROFILER_WARMUP = 2
 #: A trial dumps this many tensors, since some operators run no task and leave no dump.
 _TRIAL_TENSORS = 10
 _HF32_NOTE = "The chip computed some operators in HF32, which is about as precise as fp16, and is gated as fp16."
+_HF32_KEPT = "atc kept some operators in HF32, which is about as precise as fp16. They are held to the limits of fp32."
 
 #: This maps each of the model's tensors to the device's that equal it.
 Sources = Mapping[str, list[Port]]
@@ -126,7 +127,14 @@ class AscendRuntime(ExecutingByKind):
             return build
         compiled = Compiled.read(entry.folder)
         if compiled.uses_hf32 and not compiled.narrowest:
-            return replace(build, gated_as="fp16", notes=(_HF32_NOTE,))
+            is_wanted = any(
+                flag.lstrip("-").startswith("allow_hf32") and "false" not in flag for flag in self._app.atc_flags
+            )
+            return (
+                replace(build, gated_as="fp16", notes=(_HF32_NOTE,))
+                if is_wanted
+                else replace(build, notes=(_HF32_KEPT,))
+            )
         return build.computed_in(compiled.narrowest)
 
     def _acl_json(self, folder: PurePosixPath, selection: Mapping[str, list[str]] | None) -> bytes:

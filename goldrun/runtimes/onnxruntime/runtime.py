@@ -13,6 +13,7 @@ from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
+_LEVELS = ("all", "extended", "basic", "none")
 _ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 #: On x86 without VNNI, the runtime's uint8 x int8 products saturate at 16 bits unless this is set.
 _EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
@@ -47,6 +48,7 @@ class OnnxRuntime(EngineRuntime):
             operator_times=True,
             accelerator=None if self._provider in _ON_THE_CPU else self.app.provider,
             counts_in_process=True,
+            plainer_settings=[{"optimization": level} for level in _LEVELS[_LEVELS.index(self.app.optimization) + 1 :]],
         )
 
     def build(self, model: Exported | None, inputs: InputSet) -> Build:

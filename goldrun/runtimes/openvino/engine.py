@@ -17,7 +17,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 openvino = importlib.import_module("openvino")
 
 _TYPES = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-_UNREADABLE = {"string", "bf16", "dynamic", "u1", "u2", "u4", "i4", "nf4", "f8e4m3", "f8e5m2", "f8e8m0", "f4e2m1"}
+_UNREADABLE = {"bf16", "dynamic", "u1", "u2", "u4", "i4", "nf4", "f8e4m3", "f8e5m2", "f8e8m0", "f4e2m1"}
 
 
 def _describe(node: Any) -> dict[str, Any]:
@@ -87,7 +87,8 @@ class Engine:
         """Returns each tensor and its type's name. They are valid until the next inference."""
         self.infer(feed)
         ports = {name: port for port in self.compiled.outputs for name in port.get_names()}
-        arrays = [self.inference.get_tensor(ports[name]).data for name in names]
+        tensors = [self.inference.get_tensor(ports[name]) for name in names]
+        arrays = [each.str_data if self.types[name] == "string" else each.data for name, each in zip(names, tensors)]
         return [(array, array.dtype.name) for array in arrays]
 
     def save_profile(self) -> None:
