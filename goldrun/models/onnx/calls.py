@@ -1,7 +1,7 @@
 """One ONNX node with the values that it is given, as a model of its own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,25 @@ class Dialect:
 
 
 @dataclass(frozen=True)
+class Window:
+    """How a convolution or a pool slides along one axis."""
+
+    length: int
+    kernel: int
+    #: This is the kernel's extent with its dilation.
+    reach: int
+    stride: int
+    pads: tuple[int, int]
+
+    @property
+    def overhang(self) -> int:
+        """Tells how far `ceil_mode` lets the last window reach past the padding."""
+        padded = self.length + sum(self.pads)
+        beyond = (self.reach - padded) % self.stride
+        return beyond if padded + beyond - self.reach < self.length + self.pads[0] else 0
+
+
+@dataclass(frozen=True)
 class Call:
     node: NodeProto
     feed: dict[str, Any]
@@ -88,6 +107,22 @@ class Call:
         return self.feed.get(self.node.input[slot]) if slot < len(self.node.input) else None
 
     @cached_property
+    def windows(self) -> list[Window]:
+        """A convolution or a pool has one for each spatial axis."""
+        given, lengths, found = self.attributes, self.input(0).shape[2:], []
+        kernels = given.get("kernel_shape") or self.input(3 if self.op_type == "QLinearConv" else 1).shape[2:]
+        strides, dilations = (given.get(name) or [1] * len(lengths) for name in ("strides", "dilations"))
+        pads, auto_pad = given.get("pads") or [0] * 2 * len(lengths), given.get("auto_pad", "")
+        for axis, (length, kernel, stride) in enumerate(zip(lengths, kernels, strides, strict=True)):
+            reach, sides = (kernel - 1) * dilations[axis] + 1, (pads[axis], pads[axis + len(lengths)])
+            if auto_pad.startswith("SAME"):
+                needed = max((length - 1) // stride * stride + reach - length, 0)
+                before = (needed + (auto_pad == "SAME_LOWER")) // 2
+                sides = before, needed - before
+            found.append(Window(length, kernel, reach, stride, sides))
+        return found
+
+    @cached_property
     def graph(self) -> onnx.GraphProto:
         inputs = [declared(name, value, with_shape=self.has_bodies) for name, value in self.feed.items()]
         outputs = [onnx.ValueInfoProto(name=name) for name in self.node.output if name]
@@ -95,8 +130,8 @@ class Call:
 
     @cached_property
     def key(self) -> bytes:
-        """It is equal for calls of one type with the same attributes and element types."""
-        return self.graph.SerializeToString()
+        """It is equal for calls of one type and opset with the same attributes and element types."""
+        return b"%d " % self.opset + self.graph.SerializeToString()
 
     @property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
@@ -109,3 +144,16 @@ class Call:
         del node.attribute[:]
         node.attribute.extend([*kept, *(helper.make_attribute(k, x) for k, x in changes.items() if x is not None)])
         return Call(node, self.feed, self.dialect)
+
+    def with_inputs(self, changes: Mapping[int, Any]) -> "Call":
+        """Returns the call with other values in these slots, which may have been empty."""
+        node, values = NodeProto.FromString(self.node.SerializeToString()), dict(self.feed)
+        node.input.extend([""] * (max(changes) + 1 - len(node.input)))
+        for slot, value in changes.items():
+            node.input[slot] = f"slot{slot}"
+            values[node.input[slot]] = value
+        return Call.of(node, values, self.dialect)
+
+    def at_opset(self, version: int) -> "Call":
+        opsets = {**self.dialect.opsets, self.node.domain: version}
+        return Call(self.node, self.feed, replace(self.dialect, opsets=opsets))

@@ -11,11 +11,12 @@ from onnx import helper, numpy_helper
 
 from goldrun.models.network import PRODUCTS
 from goldrun.models.onnx.calls import FIRST, SECOND, Call, declared
-from goldrun.models.onnx.known_faults import known_fault
+from goldrun.models.onnx.known_faults import known_fault, without_faults
 from goldrun.schemas.graphs import ReplayError
 
 #: Inputs up to this size may hold a shape or axes, so shape inference is told their values.
 _SMALL = 16
+_OTHER = "a second implementation, since"
 
 Shapes = list[tuple[int | None, ...] | None]
 
@@ -91,10 +92,10 @@ class Implementations:
             raise _brief(error) from error
 
     def second(self, call: Call) -> list[Any]:
-        if (fault := known_fault(FIRST, call)) and fault.avoided_by:
-            return self.first(call.with_attributes(fault.avoided_by))
+        """Goes round the reference's known faults where it can, and runs into them where it cannot."""
         from onnx.reference import ReferenceEvaluator  # It takes a third of a second to import.
 
+        call = without_faults(SECOND, call) or call
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 evaluator = ReferenceEvaluator(call.dialect.model_of(call.graph))
@@ -117,24 +118,27 @@ class Implementations:
         return _fit(results, self._shapes[key])
 
     def right(self, call: Call, trusted: str | None, rounded_to: str | None = None) -> tuple[list[Any], str | None]:
-        """Also returns why the results are not the first implementation's, if they are not."""
+        """Also says where the results come from and why, unless they are simply the first implementation's."""
         if trusted == FIRST:
             return self.first(call, rounded_to), None
         if trusted == SECOND:
-            return self.second(call), "golden.trust says so"
-        can_stand_in = not known_fault(SECOND, call)
-        if can_stand_in and (fault := known_fault(FIRST, call)):
-            with suppress(ReplayError):
-                return self.second(call), f"ONNX Runtime {fault.what}"
+            return self.second(call), f"{_OTHER} golden.trust says so"
+        if fault := known_fault(FIRST, call):
+            if restated := without_faults(FIRST, call):
+                with suppress(ReplayError):
+                    return self.first(restated), f"an equivalent node, since ONNX Runtime {fault.what}"
+            if sound := without_faults(SECOND, restated or call):
+                with suppress(ReplayError):
+                    return self.second(sound), f"{_OTHER} ONNX Runtime {fault.what}"
         try:
             results = self.first(call, rounded_to)
         except ReplayError:
             with suppress(ReplayError):
-                if can_stand_in and self.has_right_shapes(call, others := self.second(call)):
-                    return others, "ONNX Runtime cannot run it"
+                if without_faults(SECOND, call) and self.has_right_shapes(call, others := self.second(call)):
+                    return others, f"{_OTHER} ONNX Runtime cannot run it"
             raise
-        if can_stand_in and not self.has_right_shapes(call, results):
+        if not self.has_right_shapes(call, results) and without_faults(SECOND, call):
             with suppress(ReplayError):
                 if self.has_right_shapes(call, others := self.second(call)):
-                    return others, "ONNX Runtime's result has the wrong shape"
+                    return others, f"{_OTHER} ONNX Runtime's result has the wrong shape"
         return results, None

@@ -12,7 +12,7 @@ from goldrun.models.evaluation import evaluate
 from goldrun.models.onnx.calls import FIRST, SECOND, Call
 from goldrun.models.onnx.cropping import affordable
 from goldrun.models.onnx.implementations import Implementations
-from goldrun.models.onnx.known_faults import known_fault
+from goldrun.models.onnx.known_faults import without_faults
 from goldrun.runner.values import as_array
 from goldrun.schemas.errors import first_few
 from goldrun.schemas.graphs import Dispute, Node, ReplayError, Review
@@ -66,7 +66,7 @@ class Reviewer:
     def _second_opinion(self, call: Call, results: list[Any]) -> float | None:
         """Returns how far the second implementation is from the first, or None if it has no opinion that counts."""
         small = None if call.has_bodies else affordable(call)
-        if small is None or (known_fault(SECOND, small) and not known_fault(FIRST, small)):
+        if small is None or not without_faults(SECOND, small):
             return None
         try:
             ours = results if small is call else self._implementations.first(small)
@@ -121,7 +121,7 @@ class Reviewer:
             reached = {node.op_type for nodes in self._alike.values() for node in nodes} | {"Constant"}
             self._unconfirmed |= {node.op_type: None for node in self._graph.nodes if node.op_type not in reached}
         replacements = tuple(
-            f"The goldens of {first_few(list(names), 3)} ({op_type}) come from a second implementation, since {why}."
+            f"The goldens of {first_few(list(names), 3)} ({op_type}) come from {why}."
             for (op_type, why), names in self._replaced.items()
         )
         review, outputs = Review(replacements, (), tuple(self._unconfirmed), bool(replacements)), []
