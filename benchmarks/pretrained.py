@@ -157,7 +157,9 @@ def silero_vad() -> tuple[Path, list[Sample]]:
 
 
 def ppocr_detector() -> tuple[Path, list[Sample]]:
-    images = photo("page"), drawn("\n".join(SENTENCES[:6]), (384, 192), 18), photo("coffee")
+    """A blank page comes first, where it is diagnosed: its scores are near zero, and its sums round one way."""
+    pages = [drawn(text, (384, 192), 18) for text in ("", "\n".join(SENTENCES[:6]))]
+    images = *pages, photo("page"), photo("coffee")
     model = from_wheel(RAPIDOCR, "rapidocr/models/PP-OCRv6_det_small.onnx")
     return model, [{"x": planes(image, (384, 192))} for image in images]
 

@@ -70,7 +70,7 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Diagnosis(Checked):
-    #: They are in the order of execution, sample by sample.
+    #: They are in the order of execution, sample by sample. One whose rounding alone fails the outputs leads.
     culprits: tuple[Culprit, ...]
     #: The outputs fail as they ship, and pass when every tensor is dumped.
     hidden_by_dumping: bool = False

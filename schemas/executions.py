@@ -31,6 +31,8 @@ class Form:
     unfolded: bool = False
     #: It is False where the precision is the model's own, because the config names none.
     is_precision_asked: bool = True
+    #: The goldens come from this very model, so its tensors are dumped under their own meaning.
+    is_reference: bool = True
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def what_is_not_checked(evidence: Evidence, coverage: float) -> Iterator[str]:
     context, build, goldens = context_of(evidence.plan), evidence.build, evidence.goldens
     reference, review = context.reference, goldens.review
     if reference and build.model_digest == goldens.model_digest:
-        yield "the model itself, since it is its own reference"
+        yield "the model against its source, since the goldens come from this same file"
     if build.effective_precision != build.precision and build.effective_precision != "int8":
         yield f"{build.precision}, since it ran as {build.effective_precision}"
     elif build.emulated:
@@ -30,7 +30,7 @@ def what_is_not_checked(evidence: Evidence, coverage: float) -> Iterator[str]:
     if context.config.gates.ignore:
         yield f"the outputs that gates.ignore names ({first_few(ignored or context.config.gates.ignore, 3)})"
     if coverage < _USUAL_COVERAGE:
-        yield f"{100 - int(coverage * 100)}% of the tensors, which were not compared"
+        yield f"{100 - int(coverage * 100)}% of the tensors, for lack of a dump or a golden"
     if reference and (count := _untaken(reference.describe(), reference.unfolded())):
         yield f"the tensors of {count} operators in branches that no dumped sample took"
     if review.unconfirmed:

@@ -45,7 +45,10 @@ class Allowances:
     precision_of: Callable[[str], Precision] | None = None
 
     def at(self, piece: Piece) -> "Allowances":
-        return replace(self, precision=self.precision_of(piece.tensor)) if self.precision_of else self
+        """Returns the allowances at the piece's own precision. One whose dump is quantised includes that step."""
+        if not self.precision_of or self.replay.seen.dumps[piece.tensor].quantisation:
+            return self
+        return replace(self, precision=self.precision_of(piece.tensor))
 
     @property
     def floor(self) -> float:

@@ -1,4 +1,4 @@
-"""Measures why outputs fail where no piece is past its allowance. Each measurement costs an inference on the host."""
+"""Measures why outputs fail, beyond what the allowances tell. Each measurement costs an inference on the host."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +30,7 @@ _GAIN = 10
 _EXPLAINS = 4
 _MOST_TRIED = 4
 _AMPLIFIES = "No operator is at fault, but the model amplifies rounding"
+_NEXT_STEPS = "diagnose.search looks for operators to keep in float32, and a task metric tells whether it matters."
 _ADVICE = "Use a wider precision for what comes before it, or gate the model on a task metric."
 
 
@@ -61,7 +62,11 @@ class FailureStudy:
     def _is_narrow(self, finding: Finding) -> bool:
         """Tells whether a piece is small enough for one of its operators to be named."""
         nodes = [self._network.nodes[index] for index in self._network.working(finding.piece)]
-        return finding.local_error is not None and sum(node.op_type in PRODUCTS for node in nodes) <= 1
+        return (
+            not finding.culprit
+            and finding.local_error is not None
+            and sum(node.op_type in PRODUCTS for node in nodes) <= 1
+        )
 
     def _parts(self, tensor: str, exact: Values) -> Iterator[Part]:
         shapes = {
@@ -78,6 +83,8 @@ class FailureStudy:
     def _ruin(self, finding: Finding) -> tuple[float, str, Values] | None:
         """Returns a piece's error with words on it, if that or a part's is ruinous, and its exact result."""
         tensor, error = finding.piece.tensor, finding.local_error or 0
+        if error <= RUINOUS and not (tensor in self._network.outputs or joined_tensors(self._network, tensor)):
+            return None
         actual, exact = self._replay.value(tensor), self._replay.evaluate(finding.piece)
         grid = self._replay.seen.dumps[tensor].quantisation
         step = f", since its int8 step is {max(grid.scale):.2g}" if grid else ""
@@ -99,7 +106,7 @@ class FailureStudy:
         for _, (name, (error, words, exact)) in zip(range(_MOST_TRIED), found, strict=False):
             actual, golden = self._replay.value(name), self._replay.golden(name)
             alone = golden + (actual - exact) if exact.dtype.kind == "f" and golden.shape == exact.shape else actual
-            if self._fails_with(name, alone.astype(golden.dtype)):
+            if np.isfinite(alone).all() and self._fails_with(name, alone.astype(golden.dtype)):
                 finding = replace(self._findings[name], local_error=error, allowance=RUINOUS)
                 explanation = Explanation("rounding", f"{words}, and that alone fails the outputs")
                 self._findings[name] = self._diagnosis.as_culprit(finding, explanation)
@@ -139,14 +146,14 @@ class FailureStudy:
         figures = f"emulated on the host, {allowances.precision} moves {output!r} by {emulated:.2g}"
         figures += f", and the device by {found:.2g}"
         if found <= _EXPLAINS * emulated < math.inf:
-            return f"No operator is at fault, and their errors add up: {figures}."
+            return f"No operator is at fault, and their errors add up: {figures}. {_NEXT_STEPS}"
         return f"No operator is past its allowance, yet rounding does not explain the failure: {figures}."
 
     def run(self) -> str | None:
-        """Returns a note, unless the dumped outputs pass or it finds a culprit after all."""
+        """Returns a note, unless the dumped outputs pass or there is a culprit."""
         failing = [name for name in self._test(self._replay.seen.dumps) if name in self._network.producers]
         with np.errstate(all="ignore"), suppress(ReplayError):
-            if failing and not self._blame_ruinous_rounding():
+            if failing and not self._blame_ruinous_rounding() and not any(x.culprit for x in self._findings.values()):
                 return self._amplifier() or self._sum_of_errors(failing[0])
         return None
 

@@ -32,7 +32,7 @@ from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.operand import Operand
 
 _MOST_REPRODUCERS = 100
-_UNJUDGED = {"random": "draw random numbers, so no two runs agree", "not_replayed": "could not be replayed"}
+_UNJUDGED = {"random": "draw random numbers, and so were not replayed", "not_replayed": "could not be replayed"}
 
 Columns = dict[tuple[str, int], dict[str, object]]
 
@@ -59,7 +59,8 @@ class Inquiry:
     @property
     def diagnosis(self) -> Diagnosis:
         cause = [self.cause] if self.cause and not self.culprits else []
-        return Diagnosis(tuple(self.culprits.values()), notes=(*cause, *self.unjudged.values()))
+        culprits = sorted(self.culprits.values(), key=lambda each: each.kind != "rounding")
+        return Diagnosis(tuple(culprits), notes=(*cause, *self.unjudged.values()))
 
     def set_columns_aside(self, folder: Path) -> None:
         """Keeps the inquiry small, since each batch reads and saves it."""
@@ -148,8 +149,8 @@ class Examiner:
         allowances = Allowances(replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of)
         disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
-        is_open = not (inquiry.culprits or inquiry.cause or any(each.culprit for each in findings.values()))
-        if fails and is_open and not only and not any(each.diagnosis == "disputed" for each in findings.values()):
+        is_first = not (inquiry.culprits or inquiry.cause or only)
+        if fails and is_first and not any(each.diagnosis == "disputed" for each in findings.values()):
             inquiry.cause = FailureStudy(diagnosis, allowances, self._output_test(sample)).run()
         inquiry.findings = {sample: findings}
         for name, finding in findings.items():

@@ -69,7 +69,9 @@ class SampleDiagnosis:
         excused: Values = (np.isnan(actual) & np.isnan(exact)) | (np.isinf(actual) & (actual == exact))
         golden = self._replay.golden(piece.tensor)
         if golden.shape == exact.shape:
-            excused |= (golden < -1e30) & (actual <= -6e4)  # A mask is a mask in any format.
+            # A mask is a mask in any format. Only in an output must an infinity stay one, as the gates demand.
+            is_mask = (golden < -1e30) & (np.isfinite(golden) | (piece.tensor not in self._network.outputs))
+            excused |= is_mask & (actual <= -6e4)
             excused |= (
                 (np.abs(exact) > LARGEST_HALF)
                 & (np.abs(golden) <= LARGEST_HALF)
@@ -107,8 +109,9 @@ class SampleDiagnosis:
         return golden.shape != values.shape or bool((~np.isfinite(values) & (np.abs(golden) < 1e30)).any())
 
     def _judge(self, piece: Piece) -> Finding:
-        if piece.tensor not in self._network.readers and piece.tensor not in self._network.outputs:
-            return Finding(piece)  # It affects nothing, and may be unspecified, as Dropout's mask is.
+        is_used = piece.tensor in self._network.readers or piece.tensor in self._network.outputs
+        if not is_used and piece.tensor != self._network.nodes[piece.nodes[-1]].outputs[0]:
+            return Finding(piece)  # A further result that nothing reads may be unspecified, as Dropout's mask is.
         if any(self._network.nodes[index].is_random for index in piece.nodes):
             return Finding(piece, diagnosis="random", evidence="it draws random numbers, so no two runs agree")
         try:

@@ -75,8 +75,11 @@ class CaseApp:
         precision = self._choice.precision or self._model.describe().precision
         lowering, kept = self.capabilities.forms[precision], self._choice.keep_float if self.can_keep_float else ()
         form = Form(lowering, precision, self.capabilities.format, kept, inputs, self._config.build_timeout_s)
-        is_asked = self._choice.precision is not None
-        return self._model.export(replace(form, unfolded=unfolded, is_precision_asked=is_asked), taps)
+        form = replace(form, unfolded=unfolded, is_precision_asked=self._choice.precision is not None)
+        is_reference = (
+            self._reference is not None and self._reference.describe().digest == self._model.describe().digest
+        )
+        return self._model.export(replace(form, is_reference=is_reference), taps)
 
     def build(self, inputs: InputSet) -> Build:
         return self.runtime.build(self._export(inputs), inputs)

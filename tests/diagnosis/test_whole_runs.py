@@ -73,8 +73,8 @@ def test_the_search_keeps_an_int8_product_with_an_outlier_in_float(served):
         app={"precision": "int8"}, inputs={"x": {"value": [900, 1, -1, 0.5, 1, -1.5, 1, 1]}}, diagnose={"search": True}
     )
     (case,) = run.cases
-    assert (case.status, case.culprits, case.diagnosis.remedy.keep_float) == ("failed", (), ("dense1",))
-    assert "No operator is at fault" in case.notes[0]
+    assert (case.status, case.diagnosis.remedy.keep_float) == ("failed", ("dense1",))
+    assert [(each.operator, each.kind) for each in case.culprits] == [("dense1", "rounding")]
 
 
 def test_a_culprit_is_reported_and_fails_passing_outputs_only_if_asked(served):
@@ -115,7 +115,23 @@ def test_a_model_that_amplifies_a_fusions_rounding_blames_no_operator_and_says_s
     )
     (case,) = served.run().cases
     assert (case.status, case.culprits) == ("failed", ())
-    assert any("the model may amplify the rounding" in note for note in case.notes)
+    assert any("The model amplifies rounding" in note and "Sin_2 (Sin) turns" in note for note in case.notes)
+    assert not any("It shows unless" in note for note in case.notes)
+
+
+def test_an_operator_that_turns_rounding_into_a_failure_amplifies_and_is_no_culprit(served):
+    text = "g (float[8, 8] x) => (float[8, 8] y) { phase = Mul(x, k) [wave] s = Sin(phase) y = Neg(s) }"
+    served.model(text, {"k": np.float32(333)})
+    run = served.run(app={"precision": "fp16"})
+    assert (run.cases[0].status, run.cases[0].culprits) == ("failed", ())
+    assert [row["op"] for row in table(run, "tensors", diagnosis="amplifies")] == ["wave"]
+    assert not any("add up" in note for note in run.cases[0].notes)
+
+
+def test_errors_are_said_to_add_up_with_the_figures_that_show_it(served):
+    (case,) = served.run(app={"precision": "fp16"}, dims={"N": 16}, gates={"relative_euclidean_distance": 1e-5}).cases
+    (note,) = (note for note in case.notes if "their errors add up" in note)
+    assert f"and the device by {case.verdict.output_distance:.2g}" in note
 
 
 def test_a_failing_sample_that_was_not_dumped_is_dumped_for_the_diagnosis(served):

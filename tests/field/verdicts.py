@@ -67,9 +67,16 @@ def _nbits(run):
     return blames(run.cases[0], "proj") and run.cases[1].status == ("passed" if is_sound else "failed")
 
 
+def _scores_zero(run):
+    # On x86 without VNNI the first convolution really saturates, and is a second culprit.
+    (case,) = run.cases
+    leads = [(each.operator, "channels 4 to 7" in each.evidence) for each in case.culprits[:1]]
+    return (case.exit_code, leads) == (1, [("join", True)]) and says(case, "channels 4 to 7", "are all zero")
+
+
 def _scalar_if(run):
-    # A convolution of 4 x 14 results with 2 x 3 weights each, a Relu of those results, and the Equal.
-    is_counted = flops(run) == [56 * 12 + 56 + 1] * 6
+    # A convolution of 4 x 14 results with 2 x 3 weights each, and a Relu of those results.
+    is_counted = flops(run) == [56 * 12 + 56] * 6
     moved = [case.verdict.output_distance > 1e-3 for case in run.cases if case.build.precision == "int8"]
     return is_clean(run) and is_counted and moved == [True, True] and is_compared(run, "c")
 
@@ -95,8 +102,6 @@ RIGHT = {
     "scalar_if": _scalar_if,
     "string_label": lambda run: is_clean(run) and is_compared(run, "label", "scores"),
     "topk_order_fp16": lambda run: is_clean(run) and says(run.cases[0], "best (TopK) only changed the order"),
-    "yolo_scores_zero": lambda run: (
-        blames(run.cases[0], "join") and says(run.cases[0], "channels 4 to 7", "are all zero")
-    ),
+    "yolo_scores_zero": _scores_zero,
     "zipmap": lambda run: is_clean(run) and is_compared(run, "probability"),
 }

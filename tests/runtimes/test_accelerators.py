@@ -161,7 +161,7 @@ def test_the_reason_that_an_older_runtime_prints_as_it_falls_back_comes_before_t
 
 
 @pytest.mark.parametrize(
-    ("device", "declared", "gate"),
+    ("device", "declared", "computed"),
     [
         ("npu", "fp32", "fp16"),
         ("npu", "fp16", "fp16"),
@@ -171,7 +171,13 @@ def test_the_reason_that_an_older_runtime_prints_as_it_falls_back_comes_before_t
         ("other", "fp16", "fp16"),
     ],
 )
-def test_a_device_that_hides_its_compiled_graph_is_not_gated_as_fp32(project, monkeypatch, device, declared, gate):
+def test_a_device_that_hides_its_compiled_graph_is_known_to_compute_in_fp16(
+    project, monkeypatch, device, declared, computed
+):
     monkeypatch.setattr(on_openvino.openvino, "Core", intel_npu.Core)
     site = Deployed(project, runtime="openvino", provider=device, precision=declared)
-    assert site.build.computed_in(site.time()[0].precision).gate_precision == gate
+    build = site.build.computed_in(site.time()[0].precision)
+    assert (build.effective_precision, build.gate_precision) == (computed, declared)
+    if declared == "fp32":  # Only a config that names no precision follows the device.
+        unasked = Deployed(project, runtime="openvino", provider=device)
+        assert unasked.build.computed_in(unasked.time()[0].precision).gate_precision == computed

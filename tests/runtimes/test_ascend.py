@@ -189,11 +189,13 @@ def test_fp32_is_computed_in_fp32_on_chips_whose_default_is_hf32(project, tmp_pa
     assert np.linalg.norm(load(dumps.open("d", 0)) - expected("d", 0)) < 1e-6 * np.linalg.norm(expected("d", 0))
 
 
-@pytest.mark.parametrize(("flags", "mode"), [(["--allow_hf32=true"], ""), ([], "hf32-reserved")])
-def test_hf32_that_was_asked_for_or_that_atc_kept_is_gated_as_fp16(project, keys, monkeypatch, flags, mode):
+@pytest.mark.parametrize(
+    ("flags", "mode", "gate"), [(["--allow_hf32=true"], "", "fp16"), ([], "hf32-reserved", "fp32")]
+)
+def test_hf32_is_gated_as_fp16_only_if_it_was_asked_for(project, keys, monkeypatch, flags, mode, gate):
     monkeypatch.setenv("STAND_IN_MODE", mode)
     _, build, _ = built(project, keys(soc_version="910B3", precision_mode="force_fp32", atc_flags=flags))
-    assert (build.precision, build.gate_precision, "HF32" in build.notes[0]) == ("fp32", "fp16", True)
+    assert (build.precision, build.gate_precision, "HF32" in build.notes[0]) == ("fp32", gate, True)
 
 
 def test_another_toolkit_builds_the_application_again(project, keys, toolkit):
@@ -205,17 +207,21 @@ def test_another_toolkit_builds_the_application_again(project, keys, toolkit):
 
 
 @pytest.mark.parametrize(
-    ("app", "declared", "gated", "operators"),
+    ("app", "declared", "computed", "operators"),
     [
-        ({"precision_mode": "must_keep_origin_dtype", "fusion": False}, "fp32", None, 6),
+        ({"precision_mode": "must_keep_origin_dtype", "fusion": False}, "fp32", "fp32", 6),
         ({"precision_mode": "FORCE_FP32", "soc_version": "Ascend310"}, "fp32", "fp16", 4),
-        ({"precision_mode": "mixed_float16", "fusion_switches": {"ub": {"ALL": False}}}, "fp16", None, 6),
+        ({"precision_mode": "mixed_float16", "fusion_switches": {"ub": {"ALL": False}}}, "fp16", "fp16", 6),
     ],
 )
-def test_the_gates_know_the_precision_that_atc_chose(project, keys, app, declared, gated, operators):
+def test_the_precision_that_atc_chose_is_known_and_moves_no_limit(project, keys, app, declared, computed, operators):
     _, build, _ = built(project, keys(**app))
     graph = read_graph(build.folder / "model" / "goldrun-graph.json")
-    assert (build.precision, build.gated_as, len(graph.operators) - 4) == (declared, gated, operators)
+    assert (build.gate_precision, build.effective_precision, len(graph.operators) - 4) == (
+        declared,
+        computed,
+        operators,
+    )
     assert not list(project.folder.rglob("kernel_meta"))
 
 

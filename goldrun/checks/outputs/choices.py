@@ -1,7 +1,8 @@
 """Restates goldens as the device chose, wherever that choice was a near tie."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +35,7 @@ def _named(nodes: Sequence[Node]) -> str:
 
 def _row_axis(node: Node, ties: NearTies, actual: Values, golden: Values) -> int | None:
     """Finds the axis along which an output lists what the node selected."""
-    if actual.ndim != golden.ndim:
+    if actual.ndim != golden.ndim or actual.size == golden.size == 1 != ties.values[node.outputs[0]].size:
         return None
     if differing := [axis for axis in range(golden.ndim) if actual.shape[axis] != golden.shape[axis]]:
         return differing[0] if len(differing) == 1 else None
@@ -125,15 +126,27 @@ class Restater:
         choices = max(int(found.sum()) if node.op_type == "Hardmax" else found.size for node, found in results)
         # Rounding to whole numbers flips many values, and each by no more than its margin.
         is_rounding = all(node.op_type in ROUNDINGS for node in nodes)
-        return Restated(best.astype(golden.dtype), remark, 0 if is_rounding else changed / golden.size, max(choices, 1))
+        return Restated(
+            best.astype(golden.dtype),
+            remark,
+            0 if is_rounding else changed / golden.size,
+            max(min(choices, golden.size), 1),
+        )
 
-    def restated(self, alternatives: Sequence[Outputs]) -> list[dict[str, Restated]]:
-        """Returns the goldens as sets, and then value by value. An output that does not fit a way is left out of it."""
+    def _counts_of(self, axes: Mapping[str, int]) -> Iterator[str]:
+        """Yields the outputs that hold a set's number of rows, on both sides."""
+        name, axis = next(iter(axes.items()))
+        for other in (each for each in self._actual if each not in axes and self._behind[each]):
+            if all(x[other].size == 1 and x[other].item() == x[name].shape[axis] for x in (self._actual, self._golden)):
+                yield other
+
+    def restated(self, alternatives: Sequence[Outputs]) -> dict[str, Restated]:
+        """Returns the goldens of sets row by row, and the others value by value. One that does not fit is left out."""
+        in_sets = {name for axes in self._sets.values() for name in axes}
         alike = (name for name, x in self._golden.items() if x.shape == self._actual[name].shape and self._behind[name])
-        in_place, as_sets = {name: self._in_place(name, alternatives) for name in alike}, dict[str, Restated]()
+        found = {name: self._in_place(name, alternatives) for name in alike if name not in in_sets}
         for (index, _), axes in self._sets.items():
-            try:
-                as_sets |= self._as_a_set(self._selectors[index], axes, alternatives)
-            except ValueError:  # The outputs differ in their numbers of rows, or have too many.
-                continue
-        return [in_place | as_sets, in_place] if as_sets else [in_place]
+            with suppress(ValueError):  # The outputs differ in their numbers of rows, or have too many.
+                if rows := self._as_a_set(self._selectors[index], axes, alternatives):
+                    found |= rows | {name: Restated(self._actual[name]) for name in self._counts_of(axes)}
+        return found

@@ -91,7 +91,8 @@ class NearTies:
         return found
 
     def _moved_overlap(self, node: Node, values: dict[str, Any], way: str | float) -> dict[str, Any]:
-        if len(node.inputs) < 4 or not node.inputs[3]:
+        has_exact_boxes = self._exact_inputs and self._network.source(node.inputs[0], MOVES) is None
+        if len(node.inputs) < 4 or not node.inputs[3] or has_exact_boxes:
             return values
         share = {"looser": 1, "tighter": -1}.get(way, 0) if isinstance(way, str) else self._random.uniform(-way, way)
         limit = values[node.inputs[3]]

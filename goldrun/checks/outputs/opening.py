@@ -1,7 +1,8 @@
 """Makes a case's judge."""
 
-from goldrun.checks.outputs.judge import OutputJudge, Reference
+from goldrun.checks.outputs.judge import OutputJudge
 from goldrun.checks.outputs.precisions import Precisions
+from goldrun.checks.outputs.reference import Reference
 from goldrun.checks.outputs.steps import reach_of_steps
 from goldrun.models.evaluation import feed_of
 from goldrun.runtimes.context import context_of

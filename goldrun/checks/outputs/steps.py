@@ -24,12 +24,13 @@ def _scale_slot(node: Node) -> int | None:
 def grid_of(network: Network, output: str, feed: Mapping[str, Any]) -> Quantisation | None:
     """Returns the grid of an output that is quantised, or has only just been dequantised."""
     node = network.source(output, MOVES | {"MaxPool"})
-    if node is None or (slot := _scale_slot(node)) is None:
+    is_dynamic = node and node.op_type == "DynamicQuantizeLinear" and output not in node.outputs[1:]
+    if node is None or ((slot := _scale_slot(node)) is None and not is_dynamic):
         return None
     maker = network.source(node.inputs[0], MOVES | {"MaxPool"})
     if node.op_type == "DequantizeLinear" and (maker is None or maker.op_type == "Constant"):
         return None  # Codes that nothing has computed cannot be a step off.
-    names = [name for name in node.inputs[slot : slot + 2] if name]
+    names = [name for name in (node.outputs[1:] if slot is None else node.inputs[slot : slot + 2]) if name]
     try:
         found = evaluate(network.graph, feed, names)
     except ReplayError:

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from goldrun.models.onnx.walking import all_graphs, all_nodes, operator_name
+from goldrun.models.onnx.walking import all_graphs, all_nodes
 
 
 def _dense(sparse: onnx.SparseTensorProto, folder: Path) -> onnx.TensorProto:
@@ -30,10 +30,10 @@ def load_dense(path: Path) -> onnx.ModelProto:
 
 
 def name_nodes(graph: ir.Graph) -> None:
-    """Gives each node a name of its own, which is the one in the reports wherever that is unique."""
+    """Gives each node a name of its own, or else its result's, by which a profile's kernel can be traced to it."""
     taken: set[str] = set()
     for index, node in enumerate(graph):
-        node.name = operator_name(node, index)
+        node.name = node.name or node.outputs[0].name or node.op_type
         while node.name in taken:
             node.name += f"_{index}"
         taken.add(node.name)

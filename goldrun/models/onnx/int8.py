@@ -115,7 +115,7 @@ def quantise(
         feeds = iter(_Calibration(inputs).get_next, None)
         inside, unreached = quantise_bodies(folded, feeds, kept, 7 if narrow else 8, symmetric=symmetric)
         if unreached:
-            notes.append(f"Products inside If or Loop that no sample reached stay in float32: {unreached}.")
+            notes.append(f"No sample reached {unreached} of the products inside If or Loop, so those stay in float32.")
         graph = onnx.load(folded, load_external_data=False).graph
     # A model without products gets the quantiser's own choice of operators.
     chosen = _nodes_to_quantise(graph, _after_folding(source, graph, kept))

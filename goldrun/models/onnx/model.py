@@ -40,6 +40,11 @@ def _tools_digest() -> str:
     return digest_of(sources, onnx.__version__, onnxruntime.__version__, version("onnx-ir"))
 
 
+def _content_of(exported: Exported) -> tuple[str, str]:
+    assert exported.build.recipe
+    return exported.build.digest, file_digest(exported.build.recipe)
+
+
 def _rebuilt(exported: Exported, entry: Entry) -> Exported:
     """Returns the export that an entry holds, which was made from `exported`."""
     build = replace(exported.built_into(entry), recipe=entry.folder / MODEL_FOLDER / RECIPE_FILE)
@@ -121,7 +126,7 @@ class OnnxModel:
             raise ConfigError(f"is an ONNX model, and the runtime takes only {form.format}.", key=self._key)
         own, declared = self._facts.precision, form.precision or self._facts.precision
         is_unchanged = form.lowering in ("source", own) or own == "int8"
-        entry, recipe = self._as_it_is() if is_unchanged else self._lowered(form)
+        entry, recipe = self._as_it_is(form) if is_unchanged else self._lowered(form)
         build = Build(
             entry.folder,
             entry.digest,
@@ -142,7 +147,7 @@ class OnnxModel:
             exported = replace(self._unfolded(exported), facts=self.unfolded())
         return self._tapped(exported, taps) if taps else exported
 
-    def _as_it_is(self) -> tuple[Entry, Path]:
+    def _as_it_is(self, form: Form) -> tuple[Entry, Path]:
         """Returns the entry, and its recipe's file."""
         facts = self._facts
         entry, path = fixed_copy(facts, MODEL_FILE, self._cache)
@@ -150,9 +155,12 @@ class OnnxModel:
         def write_recipe(folder: Path) -> None:
             outputs = [spec.name for spec in facts.outputs]
             points = {name: DumpPoint(name) for name in (*facts.operators, *outputs)}
-            Recipe(points | dump_points(path) if facts.precision == "int8" else points, outputs=outputs).write(folder)
+            if facts.precision == "int8":
+                points |= dump_points(path, is_reference=form.is_reference)
+            Recipe(points, outputs=outputs).write(folder)
 
-        return entry, self._cache.get("recipe", self._export_key, write_recipe).folder / RECIPE_FILE
+        key = self._export_key, facts.precision == "int8" and form.is_reference
+        return entry, self._cache.get("recipe", key, write_recipe).folder / RECIPE_FILE
 
     def _lowered(self, form: Form) -> tuple[Entry, Path]:
         facts, calibration = self._facts, form.calibration if form.lowering in _WEIGHT_BITS else None
@@ -181,7 +189,7 @@ class OnnxModel:
         def make(folder: Path) -> None:
             write_unfolded(exported.path, recipe_of(exported.build), self._route, folder / MODEL_FOLDER)
 
-        return _rebuilt(exported, self._cache.get("build", (exported.build.digest, self._route, _tools_digest()), make))
+        return _rebuilt(exported, self._cache.get("build", (_content_of(exported), self._route, _tools_digest()), make))
 
     def _tapped(self, exported: Exported, taps: Sequence[str]) -> Exported:
         """The export that ships is tapped, so an int8 one keeps its scales."""
@@ -190,4 +198,4 @@ class OnnxModel:
         def make(folder: Path) -> None:
             write_tapped(exported.path, recipe_of(exported.build), taps, folder / MODEL_FOLDER)
 
-        return _rebuilt(exported, self._cache.get("build", (exported.build.digest, list(taps), _tools_digest()), make))
+        return _rebuilt(exported, self._cache.get("build", (_content_of(exported), list(taps), _tools_digest()), make))

@@ -15,11 +15,12 @@ from goldrun.schemas.tensors import Quantisation
 _SUFFIX = "_quantized"
 
 
-def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoint]:
+def dump_points(path: Path, originals: Iterable[str] = (), *, is_reference: bool = False) -> dict[str, DumpPoint]:
     """A point for each of `originals` that survives in the model, or for each of its own tensors.
 
     A tensor that is only ever quantised is dumped in that form: asking for its float value would stop the
-    runtime from using the integer operators that ship.
+    runtime from using the integer operators that ship. In a model that `is_reference` for itself, the quantised
+    form is a tensor of its own, so there this holds only where such an operator could be made.
     """
     open_up(model := onnx.load(path, load_external_data=False))
     graph = model.graph
@@ -37,13 +38,21 @@ def dump_points(path: Path, originals: Iterable[str] = ()) -> dict[str, DumpPoin
         )
         return Quantisation(tuple(scales.astype(float).tolist()), tuple(zeros.tolist()), axis)
 
+    makers = {name: node for node in all_nodes(graph) for name in node.output}
+
+    def may_be_fused(name: str) -> bool:
+        sources = [makers[each] for each in makers[name].input if each in makers]
+        if makers[name].op_type in ("Relu", "Clip") and makers[name].input[0] in makers:
+            sources += [makers[each] for each in makers[makers[name].input[0]].input if each in makers]
+        return any(node.op_type == "DequantizeLinear" for node in sources)
+
     points = {name: DumpPoint(name) for node in all_nodes(graph) if node.op_type != "Constant" for name in node.output}
     for name in list(points):
         nodes = [node for node, _ in readers.get(name, ())]
         if len(nodes) == 1 and nodes[0].op_type == "QuantizeLinear" and nodes[0].input[0] == name:
             _, scale, zero_point = (*nodes[0].input, "")[:3]
             found = quantisation(scale, zero_point, int_attribute(nodes[0], "axis", 1))
-            if found and name not in outputs:
+            if found and name not in outputs and (may_be_fused(name) or not is_reference):
                 points[name] = DumpPoint(nodes[0].output[0], found)
         # Graphs of QLinear operators keep no float tensor; ONNX Runtime's quantiser leaves only this naming.
         stem = name.removesuffix(_SUFFIX)

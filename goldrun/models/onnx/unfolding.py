@@ -1,5 +1,6 @@
 """Replaces each If by the branch that it takes, and each Loop by its turns, so that their tensors can be seen."""
 
+import math
 import os
 import shutil
 from collections import defaultdict
@@ -12,11 +13,12 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from goldrun.models.onnx.inlining import open_up
-from goldrun.models.onnx.walking import all_nodes, renamed, split_turns
+from goldrun.models.onnx.walking import all_graphs, all_nodes, renamed, split_turns, subgraphs
 from goldrun.models.recipe import RECIPE_FILE, DumpPoint, Recipe
 
 #: A loop stays folded if its turns would take the model past this many further nodes.
 MOST_UNROLLED_NODES = 5000
+_BYTES_PER_NODE = 100_000
 #: This is in the names of the rows that a loop stacks into a result.
 _ROW = "__row_"
 
@@ -27,6 +29,23 @@ Decide = Callable[[NodeProto], int | None]
 def body_of(node: NodeProto, name: str) -> GraphProto:
     graph: GraphProto = next(each.g for each in node.attribute if each.name == name)
     return graph
+
+
+def _must_be_copied(weight: TensorProto) -> bool:
+    """On x86 without VNNI, ONNX Runtime rewrites an int8 weight once for each reader, and fails at the second."""
+    return weight.data_type == TensorProto.INT8
+
+
+def _size_of(body: GraphProto) -> int:
+    """Counts a body's nodes, and the weights that each turn must copy as so many more."""
+    copied = (tensor for graph in all_graphs(body) for tensor in graph.initializer if _must_be_copied(tensor))
+    return sum(1 for _ in all_nodes(body)) + sum(math.prod(tensor.dims) for tensor in copied) // _BYTES_PER_NODE
+
+
+def _can_hand_on(node: NodeProto, opset: int) -> bool:
+    """Identity takes only tensors before opset 16."""
+    kinds = {value.type.WhichOneof("value") for body in subgraphs(node) for value in body.output}
+    return opset >= 16 or kinds <= {"tensor_type", None}
 
 
 class Unfolder:
@@ -52,10 +71,15 @@ class Unfolder:
 
     def _run_body(self, body: GraphProto, given: Mapping[str, str], marks: str) -> list[str]:
         """Adds the body's nodes, and returns the names of its results."""
-        self.weights |= {tensor.name: tensor for tensor in body.initializer}
         # A constant is the same in every turn, and may be a large weight.
-        made = (name for node in body.node if node.op_type != "Constant" for name in node.output if name)
+        made = [name for node in body.node if node.op_type != "Constant" for name in node.output if name]
         names = {**given, **{name: name + marks for name in made}}
+        for tensor in body.initializer:
+            if marks and _must_be_copied(tensor):
+                tensor = TensorProto.FromString(tensor.SerializeToString())
+                names[tensor.name] = tensor.name + marks
+                tensor.name += marks
+            self.weights[tensor.name] = tensor
         self._add((renamed(node, names) for node in body.node), marks)
         return [names.get(value.name, value.name) for value in body.output]
 
@@ -92,12 +116,13 @@ class Unfolder:
                     self.nodes.append(node)
                 continue
             node.name += marks
-            choice = self._decide(node) if node.op_type in ("If", "Loop") else None
+            can_open = node.op_type in ("If", "Loop") and _can_hand_on(node, self._opset)
+            choice = self._decide(node) if can_open else None
             if node.op_type == "If" and choice is not None:
                 results = self._run_body(body_of(node, "then_branch" if choice else "else_branch"), {}, marks)
                 for slot, name in enumerate(results):
                     self._hand_on(node, slot, "Identity", [name])
-            elif choice and (size := choice * sum(1 for _ in all_nodes(body_of(node, "body")))) <= self._room:
+            elif choice and (size := choice * _size_of(body_of(node, "body"))) <= self._room:
                 self._room -= size
                 self._unroll(node, choice, marks)
             else:

@@ -3,14 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
 from onnx.helper import tensor_dtype_to_np_dtype
-
-if TYPE_CHECKING:
-    import onnx_ir
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
 _TURNS = re.compile(r"(@\d+)+$")
@@ -125,7 +122,7 @@ def int_attribute(node: NodeProto, name: str, default: int) -> int:
     return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
 
 
-def operator_name(node: "NodeProto | onnx_ir.Node", index: int) -> str:
+def operator_name(node: NodeProto, index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
 
 

@@ -11,6 +11,6 @@ save(
   [classes] a = Conv <pads=[1,1,1,1]> (x, w1)
   [pick] labels = ArgMax <axis=1, keepdims=0> (a)
 }""",
-    dict(w1=rand(21, 3, 3, 3)),
+    {"w1": rand(21, 3, 3, 3)},
 )
 config("precision: fp16", x=rand(1, 3, 48, 48))

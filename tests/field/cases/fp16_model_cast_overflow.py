@@ -16,12 +16,12 @@ save(
   [head] b = MatMul (p, w2)
   [to_float] y = Cast <to=1> (b)
 }""",
-    dict(
-        w1=rand(16, 16, scale=0.01).astype(np.float16),
-        size=np.int64(8),
-        zero=np.int64(0),
-        w2=rand(8, 4).astype(np.float16),
-    ),
+    {
+        "w1": rand(16, 16, scale=0.01).astype(np.float16),
+        "size": np.int64(8),
+        "zero": np.int64(0),
+        "w2": rand(8, 4).astype(np.float16),
+    },
 )
 x = rand(4, 16)
 x[1, 3] = 1e5

@@ -11,6 +11,6 @@ save(
   [atrous] a = Conv <dilations=[2,2], auto_pad="SAME_UPPER"> (x, w1)
   [act] y = Relu (a)
 }""",
-    dict(w1=rand(4, 3, 3, 3)),
+    {"w1": rand(4, 3, 3, 3)},
 )
 config("runtime: openvino", x=rand(1, 3, 8, 8))

@@ -12,6 +12,6 @@ save(
   [pool] b = MaxPool <kernel_shape=[3,3], dilations=[2,2], auto_pad="SAME_UPPER"> (a)
   [mean] y = GlobalAveragePool (b)
 }""",
-    dict(w1=rand(4, 3, 1, 1)),
+    {"w1": rand(4, 3, 1, 1)},
 )
 config(extra="sweep: {app.runtime: [onnxruntime, openvino]}\n", x=rand(1, 3, 8, 8))

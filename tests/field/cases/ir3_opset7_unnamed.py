@@ -8,7 +8,8 @@ import numpy as np
 from making import config, rand, save
 
 save(
-    """g (float[1,3,8,8] x, float[4,3,3,3] w1, float[4] s, float[4] b, float[4] m, float[4] v, float[5,64] w2, float[5] b2) => (float[1,5] y) {
+    """g (float[1,3,8,8] x, float[4,3,3,3] w1, float[4] s, float[4] b, float[4] m, float[4] v,
+      float[5,64] w2, float[5] b2) => (float[1,5] y) {
   a = Conv <pads=[1,1,1,1], kernel_shape=[3,3]> (x, w1)
   n = BatchNormalization <spatial=1> (a, s, b, m, v)
   r = Relu (n)
@@ -19,15 +20,15 @@ save(
   l = Gemm <transB=1> (d, w2, b2)
   y = Softmax (l)
 }""",
-    dict(
-        w1=rand(4, 3, 3, 3, scale=0.2),
-        s=rand(4),
-        b=rand(4),
-        m=rand(4),
-        v=np.ones(4, np.float32),
-        w2=rand(5, 64, scale=0.1),
-        b2=rand(5),
-    ),
+    {
+        "w1": rand(4, 3, 3, 3, scale=0.2),
+        "s": rand(4),
+        "b": rand(4),
+        "m": rand(4),
+        "v": np.ones(4, np.float32),
+        "w2": rand(5, 64, scale=0.1),
+        "b2": rand(5),
+    },
     opset=7,
     ir=3,
 )

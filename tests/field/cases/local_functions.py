@@ -24,7 +24,7 @@ Norm (i) => (o) {
   [root] r = Sqrt (m)
   [divide] o = Div (i, r)
 }""",
-    dict(w1=rand(16, 16, scale=60), w2=rand(16, 4)),
+    {"w1": rand(16, 16, scale=60), "w2": rand(16, 4)},
     more=', "local": 1',
 )
 config(extra="sweep: {app.precision: [fp32, fp16, int8]}\ndiagnose: {search: true}\n", x=rand(4, 16))

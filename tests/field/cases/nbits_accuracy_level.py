@@ -15,7 +15,7 @@ save(
   [proj] a = com.microsoft.MatMulNBits <K=64, N=16, bits=4, block_size=32, accuracy_level=4> (x, w, scales)
   [act] y = Tanh (a)
 }""",
-    dict(w=packed, scales=np.full(32, 0.02, np.float32)),
+    {"w": packed, "scales": np.full(32, 0.02, np.float32)},
     more=', "com.microsoft": 1',
 )
 x = rand(4, 64)

@@ -16,6 +16,6 @@ save(
   [dq2] e = DequantizeLinear (d, fine, zero)
   [head] y = MatMul (e, w)
 }""",
-    dict(coarse=np.float32(0.5), fine=np.float32(0.01), zero=np.uint8(128), w=rand(16, 8)),
+    {"coarse": np.float32(0.5), "fine": np.float32(0.01), "zero": np.uint8(128), "w": rand(16, 8)},
 )
 config(x=rand(4, 16))

@@ -13,6 +13,6 @@ save(
   [invert] r = Div (one, d)
   [times] y = Mul (r, mid)
 }""",
-    dict(one=np.float32(1)),
+    {"one": np.float32(1)},
 )
 config(x=rand(4), d=rand(4) + 5)

@@ -13,6 +13,6 @@ save(
   [pick] b = Hardmax (a)
   [head] y = MatMul (b, w)
 }""",
-    dict(low=np.float32(0), high=np.float32(1), w=rand(40, 4)),
+    {"low": np.float32(0), "high": np.float32(1), "w": rand(40, 4)},
 )
 config("runtime: openvino", x=rand(6, 40))

@@ -13,6 +13,6 @@ save(
   [embed] e = Gather (table, b)
   [head] y = MatMul (e, w)
 }""",
-    dict(rows=np.int64(97), table=rand(97, 8), w=rand(8, 4)),
+    {"rows": np.int64(97), "table": rand(97, 8), "w": rand(8, 4)},
 )
 config("runtime: openvino", ids=rng.integers(10**8, 2 * 10**9, 16))

@@ -21,6 +21,13 @@ save(
   [shift] o = Add (k, beta)
   [head] y = MatMul (o, w2)
 }""",
-    dict(w1=rand(8, 8), two=np.float32(2), eps=np.float32(1e-5), gamma=rand(8), beta=rand(8), w2=rand(8, 4)),
+    {
+        "w1": rand(8, 8),
+        "two": np.float32(2),
+        "eps": np.float32(1e-5),
+        "gamma": rand(8),
+        "beta": rand(8),
+        "w2": rand(8, 4),
+    },
 )
 config("runtime: openvino", x=rand(8, 8))

@@ -13,6 +13,6 @@ save(
   [shrink] b = Resize <mode="nearest", nearest_mode="round_prefer_ceil"> (a, "", "", sizes)
   [head] y = Conv (b, w2)
 }""",
-    dict(w1=rand(4, 3, 1, 1), sizes=np.array([1, 4, 4, 6]), w2=rand(4, 4, 1, 1)),
+    {"w1": rand(4, 3, 1, 1), "sizes": np.array([1, 4, 4, 6]), "w2": rand(4, 4, 1, 1)},
 )
 config("runtime: openvino", x=rand(1, 3, 4, 20))

@@ -13,6 +13,6 @@ save(
   [pool] b = AveragePool <kernel_shape=[2,2], strides=[2,2]> (a)
   [q_out] y = QuantizeLinear (b, s, z)
 }""",
-    dict(s=np.float32(0.037), z=np.uint8(121)),
+    {"s": np.float32(0.037), "z": np.uint8(121)},
 )
 config(extra="sweep: {app.runtime: [onnxruntime, openvino]}\n", x=rng.integers(0, 256, (1, 4, 8, 8)).astype(np.uint8))

@@ -14,7 +14,7 @@ save(
     then_branch = a () => (float[1,4,14] p) { [conv16] c = Conv (x, w1)  [act16] p = Relu (c) },
     else_branch = b () => (float[1,4,14] q) { [conv8] d = Conv (x, w2)  [act8] q = Relu (d) }>
 }""",
-    dict(high=np.int64(16000), w1=rand(4, 2, 3), w2=rand(4, 2, 3)),
+    {"high": np.int64(16000), "w1": rand(4, 2, 3), "w2": rand(4, 2, 3)},
 )
 config(
     extra="sweep: {app.runtime: [onnxruntime, openvino], app.precision: [fp32, fp16, int8]}\n",

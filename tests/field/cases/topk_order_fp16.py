@@ -15,6 +15,6 @@ save(
   [box_head] b = MatMul (x, w2)
   [take] boxes = Gather (b, index)
 }""",
-    dict(w1=rand(16, scale=0.25), k=np.array([100]), w2=rand(16, 4)),
+    {"w1": rand(16, scale=0.25), "k": np.array([100]), "w2": rand(16, 4)},
 )
 config("precision: fp16", x=rand(400, 16))

@@ -20,13 +20,13 @@ save(
   [join] j = Concat <axis=1> (boxes, scores)
   [flat] y = Reshape (j, shape)
 }""",
-    dict(
-        w1=rand(8, 3, 3, 3, scale=0.2),
-        w2=rand(4, 8, 1, 1, scale=0.7),
-        side=np.float32(640),
-        w3=rand(4, 8, 1, 1),
-        shape=np.array([1, 8, 64]),
-    ),
+    {
+        "w1": rand(8, 3, 3, 3, scale=0.2),
+        "w2": rand(4, 8, 1, 1, scale=0.7),
+        "side": np.float32(640),
+        "w3": rand(4, 8, 1, 1),
+        "shape": np.array([1, 8, 64]),
+    },
     path="float.onnx",
 )
 x = rand(1, 3, 8, 8)
