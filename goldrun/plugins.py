@@ -5,8 +5,8 @@ from goldrun.schemas.config.apps import AppConfig, ModelAppConfig
 from goldrun.schemas.config.devices import DeviceConfig
 from goldrun.schemas.config.fields import LocalPath
 from goldrun.schemas.config.root import Config, ProfileConfig
-from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Form, Profile, Time
-from goldrun.schemas.graphs import Node, Piece, ReplayError, Size, UnknownWork
+from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Form, Profile, Time, View
+from goldrun.schemas.graphs import Node, Piece, ReplayError, Review, Size, UnknownWork
 from goldrun.schemas.interfaces import App, CommandResult, Device, Graph, Model, ProfilingDevice, Runtime, Site
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, Operator, RawDumps, Timing
@@ -19,6 +19,6 @@ __all__ = [
     "App", "AppConfig", "Batch", "Build", "Cache", "Capabilities", "CommandResult", "Config", "Device", "DeviceConfig",
     "Dump", "Execution", "Exported", "Form", "Graph", "InputSet", "LocalPath", "Model", "ModelAppConfig", "ModelFacts",
     "Node", "OnnxModel", "Operator", "OperatorProfile", "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig",
-    "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Runtime", "Site", "Size", "TensorSpec",
-    "Time", "Timing", "UnknownWork", "file_digest", "run_process",
+    "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Review", "Runtime", "Site", "Size",
+    "TensorSpec", "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
 ]  # fmt: skip

@@ -75,13 +75,20 @@ class Allowances:
         return _MARGIN * (8 if is_recurrent else 2 if is_composite or is_deep else 1)
 
     def _long_sum_error(self, piece: Piece, expected: Values) -> float:
-        """Returns the error that a long float32 sum may have, which grows with the root of its length."""
+        """Returns the error that a long float32 sum may have.
+
+        That grows with the root of its length, but with the length itself if the terms are alike, as on a blank page.
+        """
         network = self.replay.network
         if not any(network.nodes[index].op_type.startswith(("Reduce", "Global", "CumSum")) for index in piece.nodes):
             return 0
-        return 2**-22 * math.sqrt(
-            max((self.replay.value(name).size for name in piece.inputs), default=0) / max(expected.size, 1)
-        )
+        terms = max((self.replay.value(name) for name in piece.inputs), key=np.size, default=expected)
+        length = terms.size // max(expected.size, 1)
+        if length < 2 or terms.dtype != np.float32:
+            return 2**-22 * math.sqrt(length)
+        rows = terms.ravel()[: length * expected.size].reshape(-1, length)
+        one_by_one = distance(rows.cumsum(axis=1)[:, -1], rows.sum(axis=1, dtype=np.float64))
+        return max(2**-22 * math.sqrt(length), 2 * _MARGIN * min(one_by_one, length * 2**-24))
 
     def of(
         self,

@@ -1,7 +1,7 @@
 """Summarises a run in a few words and figures, for the terminal and for Prefect's UI."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from goldrun.schemas.records import CaseResult, RunResult, Score
 
@@ -56,22 +56,24 @@ def headline(run: RunResult) -> str:
     return count_in_words(Counter(map(status_word, run.cases)))
 
 
-def notes_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
-    """Lists each note once, after the labels of its cases unless it holds for all of them."""
+def _grouped(cases: Sequence[tuple[str, Iterable[str]]]) -> Iterator[tuple[str | None, str]]:
+    """Yields each text once, with the labels of its cases unless it holds for all of them."""
     labels: dict[str, list[str]] = {}
     for label, own in cases:
-        for note in own:
-            labels.setdefault(note, []).append(label)
-    notes = []
-    for note, concerned in labels.items():
+        for text in own:
+            labels.setdefault(text, []).append(label)
+    for text, concerned in labels.items():
         who = ", ".join(concerned) if len(concerned) <= 3 else f"{len(concerned)} cases"
-        notes.append(note if len(concerned) == len(cases) else f"{who}: {note}")
-    return notes
+        yield None if len(concerned) == len(cases) else who, text
+
+
+def notes_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
+    return [f"{who}: {note}" if who else note for who, note in _grouped(cases)]
 
 
 def not_checked_by_case(cases: Sequence[tuple[str, Iterable[str]]]) -> list[str]:
-    """Words what the verdicts do not vouch for, with a line for each group of cases that share it."""
-    return notes_by_case([(label, [f"Not checked: {text}." for text in own]) for label, own in cases])
+    """Words what the verdicts do not vouch for."""
+    return [f"Not checked in {who}: {text}." if who else f"Not checked: {text}." for who, text in _grouped(cases)]
 
 
 def what_went_wrong(run: RunResult) -> list[tuple[str, str]]:

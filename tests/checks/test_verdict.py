@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 from goldrun.checks.decision import concluded
+from goldrun.checks.outputs.judge import OutputJudge
+from goldrun.checks.outputs.precisions import Precisions
 from goldrun.checks.tensors import Pairing
 from goldrun.checks.user_metrics import read_metric_code
 from goldrun.checks.verdict import reach_verdict
@@ -44,9 +46,8 @@ def judge(tmp_path):
         config = Config.model_validate(data, context={"folder": tmp_path})
         right = folder(goldens)
         count = 1 + max(right.samples)
-        pairing = Pairing(
-            folder(outputs), folder(dumps or {}), right, names, {}, count, dumped, config.gates, precision
-        )
+        judge = OutputJudge(right, config.gates, Precisions(precision))
+        pairing = Pairing(folder(outputs), folder(dumps or {}), right, names, {}, count, dumped, judge)
         labels = None if labels is None else np.array(labels)[:, None]
         verdict = reach_verdict(
             config, pairing, folder({}), labels, SPEED, lambda _: None, read_metric_code(config.task)
