@@ -25,7 +25,8 @@ def diagnose(evidence: Evidence, verdict: Verdict, batched: Saved[Inquiry] | Non
         outputs, dumps = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps))
         examiner = Examiner(evidence, inquiry)
         for sample in dumps.samples or failing[:1] or [0]:
-            examiner.examine([outputs, dumps], sample, fails=sample in failing or not failing)
+            passes = sample not in failing
+            examiner.examine([outputs, dumps], sample, fails=not (passes and failing), outputs_pass=passes)
     inquiry.write_columns(folder.tensor_rows)
     return Saved.of(inquiry, scratch_of(evidence.plan))
 

@@ -9,7 +9,7 @@ from math import prod
 from pathlib import Path
 from typing import Literal
 
-from goldrun.checks.gates import is_ignored, is_named
+from goldrun.checks.gates import is_ignored, is_named, settings_for
 from goldrun.checks.outputs.judge import OutputJudge
 from goldrun.checks.outputs.plain import Judgement, is_integral, judge_plainly
 from goldrun.schemas.config.gates import Gates
@@ -111,7 +111,8 @@ class Pairing:
     def has_limits(self, name: str) -> bool:
         """Tells whether any limit applies to a tensor that has a golden."""
         key = next(key for key in self.goldens.tensors if key.name == name)
-        return bool(self.judge.limits(name, integral=is_integral(operand(self.goldens, *key))))
+        limits = self.judge.limits(name, integral=is_integral(operand(self.goldens, *key)))
+        return bool(limits) or settings_for(self.gates, name).get("part_distance") is not None
 
     def _is_large(self, name: str, sample: int) -> bool:
         """Tells whether a tensor is worth a thread, yet too small for the kernel to use several by itself."""

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from goldrun.cli.text import nearby, open_console, plain, table_of
 from goldrun.profiles.tree import build_tree
+from goldrun.report.summary import UNKNOWN
 from goldrun.runtimes.recording import recording_of
 
 if TYPE_CHECKING:
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
 Row = Mapping[str, Any]
 
-UNKNOWN = "-"
 _LONGEST_NAME = 48
 
 

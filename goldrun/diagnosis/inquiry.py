@@ -142,14 +142,18 @@ class Examiner:
         fails: bool,
         goldens: TensorFolder | None = None,
         only: Collection[str] | None = None,
+        outputs_pass: bool = False,
     ) -> None:
-        """Diagnoses one sample, or `only` the tensors of its next batch. A later folder's dump wins."""
+        """Diagnoses one sample, or `only` the tensors of its next batch. A later folder's dump wins.
+
+        A sample that `fails` some gate ranks the operators for the search, even if its `outputs_pass`.
+        """
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
         replay, earlier = self._replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
         allowances = Allowances(replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of)
         disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
-        is_first = not (inquiry.culprits or inquiry.cause or only)
+        is_first = not (inquiry.culprits or inquiry.cause or only or outputs_pass)
         if fails and is_first and not any(each.diagnosis == "disputed" for each in findings.values()):
             inquiry.cause = FailureStudy(diagnosis, allowances, self._output_test(sample)).run()
         inquiry.findings = {sample: findings}

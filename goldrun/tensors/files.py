@@ -120,6 +120,8 @@ class FolderReader:
         declared, path = self._format(raw.name), raw.path
         raw = replace(raw, dtype=declared.dtype, quantisation=_quantisation(declared))
         shape = None if declared.shape is None else self._sized(declared.shape, path)
+        if raw.name in self.expected and self.expected[raw.name].dtype == "string":
+            return replace(raw, dtype="string")
         if path.suffix.lower() == ".npy":
             array = open_npy(path, declared.dtype)
             if declared.dtype not in (None, array.dtype.name):

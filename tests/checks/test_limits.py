@@ -41,6 +41,8 @@ def test_text_and_sequences_are_compared_and_an_output_can_be_left_out(served):
     assert "1 of 1 texts differ: [0] is 'fir', where the golden has 'oak'" in case.reason
     (case,) = served.run(app={"model": "right.onnx"}, **keys).cases
     assert (case.status, "the outputs that gates.ignore names ('noise')" in case.not_checked) == ("passed", True)
+    served.save("saved/label.npy", np.array(["oak"])), served.save("saved/halves.npy", np.arange(8.0).reshape(2, 1, 4))
+    assert served.run(app={"model": "right.onnx"}, golden={"path": "saved"}, **keys).passed
     assert "'nose' matches no output. Did you mean 'noise'?" in served.mistake(gates={"ignore": ["nose"]})
 
 

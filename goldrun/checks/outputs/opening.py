@@ -16,6 +16,8 @@ def precisions_of(evidence: Evidence) -> Precisions:
     model, reference = context.model, context.reference
     if model is None or build.is_precision_asked or build.gated_as or build.precision == "fp32":
         return Precisions(build.gate_precision)
+    if build.precision != "int8" and context.app.capabilities.forms[build.precision] == "fp32":
+        return Precisions(build.gate_precision)  # The runtime narrows the whole model by itself.
 
     def measure_reach() -> dict[str, float]:
         if not context.reach_of_steps:

@@ -23,7 +23,7 @@ from goldrun.tensors.operand import Operand
 
 Values = NDArray[Any]
 
-#: A larger output is only compared as a whole, which needs no memory.
+#: By default a larger output is only compared as a whole, which needs no memory.
 MOST_VALUES = 1 << 25
 #: By default a part may be so many times as far off as the whole, but never further than the second figure.
 _PART_FACTOR, _MOST_PART_DISTANCE = 10, 0.5
@@ -69,10 +69,12 @@ class RealJudge:
 
     def judge(self, name: str, sample: int, actual: Operand, golden: Operand, limits: Mapping[str, float]) -> Judgement:
         found, whole = judge_plainly(actual, golden, limits), limits.get(DISTANCE)
-        if not (found.metrics and found.metrics.max_absolute_error) or found.metrics.element_count > MOST_VALUES:
+        if not (found.metrics and found.metrics.max_absolute_error) or golden.dtype.kind == "c":
             return found
-        if whole is None or golden.dtype.kind == "c":
+        is_asked = settings_for(self._gates, name).get("part_distance") is not None
+        if not is_asked and (whole is None or found.metrics.element_count > MOST_VALUES):
             return found
+        whole = math.inf if whole is None else whole
         ours, right = actual.whole(), golden.whole()
         if (masks := agreed_masks(ours, right, whole)) is not None:
             ours, right = np.where(masks, 0, ours), np.where(masks, 0, right)

@@ -24,6 +24,7 @@ def test_the_graph_tells_parts_that_their_sizes_do_not(judge):
     assert np.linalg.norm(lost["y"] - golden["y"]) < 0.1 * np.linalg.norm(golden["y"])
     assert "indices 4 to 6 of axis 2 ('scores') are all zero" in judge(lost, golden, "int8", **HEAD)[0]
     assert judge(lost, golden, "int8", **HEAD, part_distance=None)[0] == ""
+    assert judge(lost, golden, "int8", **HEAD, relative_euclidean_distance=None, part_distance=0.9)[0] != ""
 
 
 def test_without_a_graph_scores_beside_pixels_are_a_part(judge):
