@@ -18,7 +18,13 @@ from goldrun.schemas.graphs import Piece
 _LOWER: dict[Precision, tuple[Format, ...]] = {"fp32": (TF32, BF16, FP16, CUT_TF32, CUT_BF16), "fp16": (BF16, CUT_BF16)}
 #: In a larger piece, only the result is tried for a wrong scale or offset.
 _MOST_NODES = 6
+#: Among fewer values than this, some channel or tail would account for any error.
+_FEWEST_FOR_A_PLACE = 8
 _WINDOWED = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool", "Pad", "Resize", "Upsample", "GridSample"}
+_ELEMENTWISE = {
+    "Add", "Sub", "Mul", "Div", "Mod", "Pow", "BitShift", "Min", "Max", "Equal", "Less", "Greater", "Cast", "Round",
+    "Exp", "Log", "Sqrt", "Reciprocal", "Sin", "Cos", "Tan", "Tanh", "Sigmoid", "Erf", "Gelu", "Softplus",
+}  # fmt: skip
 #: No attribute of these could scale or shift a whole result.
 _WITHOUT_FACTORS = {"Conv", "MatMul", "BatchNormalization", "Relu", "Add", "Mul"}
 
@@ -145,6 +151,20 @@ def _is_half(replay: Replay, suspect: Suspect, precision: Precision) -> bool:
     return precision == "fp16" or (dump.device_dtype or dump.dtype.name) == "float16"
 
 
+def _unexplained(replay: Replay, suspect: Suspect, squares: Values) -> Explanation:
+    """Shows the worst value, and what an elementwise piece made it from."""
+    actual, expected, piece = suspect.actual, suspect.expected, suspect.piece
+    worst = tuple(int(index) for index in np.unravel_index(squares.argmax(), actual.shape))
+    example = f"at {list(worst)} it gives {actual[worst]!s}, not {expected[worst]!s}"
+    node, *others = (replay.network.nodes[index] for index in piece.nodes)
+    if node.op_type in _ELEMENTWISE and not others:
+        operands = (np.broadcast_to(replay.value(name), actual.shape)[worst] for name in node.inputs)
+        example += f", for {' and '.join(map(str, operands))}"
+    return Explanation(
+        "unexplained", f"no scale, offset, layout, channel or rounding accounts for the error: {example}"
+    )
+
+
 def _by_pattern(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:
     actual, expected = suspect.actual, suspect.expected
     if actual.shape != expected.shape:
@@ -164,13 +184,16 @@ def _by_pattern(replay: Replay, suspect: Suspect, precision: Precision, *, thoro
         bad = ~(np.isfinite(actual) & np.isfinite(expected))
         first = tuple(int(index) for index in np.unravel_index(bad.argmax(), bad.shape))
         evidence = f"{bad.sum()} values, first {actual[first]} at {list(first)}, where {expected[first]:.4g} is right"
+        if np.isinf(expected[bad]).all() and np.isfinite(actual[bad]).all():
+            return Explanation("saturation", f"it gives a finite number for infinity: {evidence}")
         return Explanation("nan", f"the first NaN or infinity arises here: {evidence}")
 
     is_real = expected.dtype.kind == "f"
     actual, expected = (np.atleast_1d(side if is_real else side.astype(np.float64)) for side in (actual, expected))
     squares = np.square(actual.astype(np.float64) - expected)
     error, allowed = math.sqrt(squares.sum()), suspect.allowance * size_of(expected)
-    candidates = [*patterns.unwritten_tail(actual, squares)]
+    has_places = actual.size >= _FEWEST_FOR_A_PLACE
+    candidates = [*patterns.unwritten_tail(actual, squares)] if has_places else []
     lower = _lower_precision(replay, suspect, precision) if is_real else None
     if lower and lower.residual < 0.1 * error:
         return lower
@@ -178,15 +201,20 @@ def _by_pattern(replay: Replay, suspect: Suspect, precision: Precision, *, thoro
     candidates += [*patterns.saturation(actual, expected), *patterns.transposition(actual, expected)]
     has_window = any(replay.network.nodes[index].op_type in _WINDOWED for index in suspect.piece.nodes)
     candidates += patterns.wrong_border(squares) if has_window else ()
-    candidates += [*patterns.bad_channel(squares), *patterns.swapped_channels(actual, expected, squares)]
+    candidates += [
+        *(patterns.bad_channel(squares) if has_places else ()),
+        *patterns.swapped_channels(actual, expected, squares),
+    ]
     # They are in order of simplicity. The first wins that does about as well as any.
     least = min((each.residual for each in candidates), default=math.inf)
     enough = min(max(min(allowed, 0.7 * error), 0.1 * error), lower.residual if lower else math.inf)
     about_as_well = max(1.15 * least, 0.003 * error, min(0.25 * allowed, 0.1 * error))
     fitting = [each for each in candidates if each.residual <= min(about_as_well, enough)]
-    vaguer = [lower, *(each for each in patterns.stale_tail(squares, allowed) if each.residual <= enough)]
-    unexplained = Explanation("unexplained", "no scale, offset, layout, channel or rounding accounts for the error")
-    return next(filter(None, (*fitting, *vaguer)), unexplained)
+    vaguer = [
+        lower,
+        *(each for each in patterns.stale_tail(squares, allowed) if has_places and each.residual <= enough),
+    ]
+    return next(filter(None, (*fitting, *vaguer)), None) or _unexplained(replay, suspect, squares)
 
 
 def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough: bool) -> Explanation:

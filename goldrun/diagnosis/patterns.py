@@ -10,6 +10,9 @@ import numpy as np
 from goldrun.diagnosis.replay import Values
 from goldrun.schemas.errors import first_few
 
+#: An error lies in a place only if its squares are so many times as dense there as elsewhere.
+_CONTRAST = 10
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -79,6 +82,8 @@ def wrong_border(squares: Values) -> Iterator[Explanation]:
     axes = [axis for axis in range(2, squares.ndim) if squares.shape[axis] > 2]
     for width in range(1, min(4, (min(squares.shape[axis] for axis in axes) + 1) // 2)) if axes else ():
         inside = squares[tuple(slice(width, -width) if axis in axes else slice(None) for axis in range(squares.ndim))]
+        if _CONTRAST * inside.mean() > squares.mean():
+            continue
         which = "outermost values" if width == 1 else f"outer {width} values"
         evidence = (
             f"only the {which} along {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))} are wrong"
@@ -90,7 +95,8 @@ def stale_tail(squares: Values, allowed: float) -> Iterator[Explanation]:
     """Looks for an error in the last elements only, since memory that was never written may hold anything."""
     before = np.concatenate(([0], np.cumsum(squares.reshape(-1))))
     start = int(np.searchsorted(before, allowed**2, side="right")) - 1
-    if squares.size // 2 <= start < squares.size - 1:
+    is_short = squares.size // 2 <= start < squares.size - 1
+    if is_short and (before[-1] - before[start]) / (squares.size - start) > _CONTRAST * before[start] / start:
         yield Explanation(
             "tail", f"only the last {squares.size - start} of {squares.size} values are wrong", math.sqrt(before[start])
         )

@@ -8,9 +8,9 @@ import math
 import pickle
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, NodeProto, helper
 
-from goldrun.models.onnx.calls import Call, Dialect
+from goldrun.models.onnx.calls import FIRST, Call, Dialect
 from goldrun.models.onnx.implementations import Implementations
+from goldrun.models.onnx.known_faults import FAULTY_IN_THE_FIRST, known_fault
 from goldrun.models.onnx.walking import read_by, subgraphs
 from goldrun.schemas.graphs import ReplayError, Variant
 from goldrun.system.process import run_process
@@ -45,6 +46,15 @@ _CHOICES: dict[str | tuple[str, str], tuple[str, ...]] = {
 }
 #: Toolchains have their own habits for these numbers.
 _HABITS = {"epsilon": (1e-12, 1e-6, 1e-5, 1e-3), "cubic_coeff_a": (-0.5, -0.75), "alpha": (0.01, 1 / 6, 0.2, 1.0)}
+_JOINT_HABITS = {"HammingWindow": {"alpha": 25 / 46, "beta": 21 / 46}}
+_AXES = (0, 1, -1, 2, -2)
+_INT32 = np.iinfo(np.int32)
+#: Devices hold wide numbers in 32 bits. Each way has the types that it concerns, and what it does to their values.
+_NARROWINGS: dict[str, tuple[tuple[str, ...], Callable[[NDArray[Any]], NDArray[Any]]]] = {
+    "wrapped to int32": (("int64", "uint64"), lambda values: values.astype(np.int32)),
+    "clipped to int32": (("int64",), lambda values: values.clip(_INT32.min, _INT32.max)),
+    "rounded to float32": (("int64", "uint64", "int32", "uint32", "float64"), lambda values: values.astype(np.float32)),
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +62,31 @@ class _Try:
     node: int
     change: str
     #: None drops an attribute.
-    attributes: Mapping[str, Any]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
     without_slots: tuple[int, ...] = ()
+    #: These slots get other values.
+    inputs: Mapping[int, Any] = field(default_factory=dict)
+    #: This names one of the ways to narrow the inputs.
+    narrowing: str | None = None
+    #: The node is left to ONNX Runtime, and the try counts only if that is known to get it wrong.
+    shares_known_fault: bool = False
+
+    def results(self, call: Call, implementations: Implementations) -> tuple[list[Any], str]:
+        """Also returns the words for the change."""
+        if self.shares_known_fault:
+            if not (fault := known_fault(FIRST, call)):
+                raise ReplayError("no fault is known")
+            return implementations.first(call), f"it {fault.what}, a known fault of ONNX Runtime"
+        call = call.with_attributes(self.attributes)
+        call = call.with_inputs(self.inputs) if self.inputs else call
+        if self.narrowing:
+            types, narrow = _NARROWINGS[self.narrowing]
+            wide = {name: x for name, x in call.feed.items() if isinstance(x, np.ndarray) and x.dtype.name in types}
+            narrowed = {name: np.asarray(narrow(x)).astype(x.dtype) for name, x in wide.items()}
+            if all(np.array_equal(narrowed[name], x) for name, x in wide.items()):
+                raise ReplayError("no input changes")
+            call = Call(call.node, call.feed | narrowed, call.dialect)
+        return implementations.right(call, None)[0], self.change
 
 
 def _other_values(op_type: str, name: str, now: Any) -> Iterator[Any]:
@@ -62,7 +95,7 @@ def _other_values(op_type: str, name: str, now: Any) -> Iterator[Any]:
     elif isinstance(now, float):
         yield from (x for x in _HABITS.get(name, ()) if not math.isclose(x, now, rel_tol=1e-3))
     elif isinstance(now, int) and name == "axis":
-        yield from (axis for axis in (0, 1, -1, 2, -2) if axis != now)
+        yield from (axis for axis in _AXES if axis != now)
     elif isinstance(now, int) and now in (0, 1) and name not in ("group", "to"):
         yield 1 - now
     elif isinstance(now, list) and name == "pads":
@@ -76,6 +109,12 @@ def _other_values(op_type: str, name: str, now: Any) -> Iterator[Any]:
 def _tries_of(index: int, node: NodeProto, dialect: Dialect) -> Iterator[tuple[int, _Try]]:
     """Yields each try with its rank. A simpler one has a lower rank, and wins where two match."""
     given = [each.name for each in node.attribute]
+    yield -1, _Try(index, "", shares_known_fault=True)
+    for name in _NARROWINGS:
+        yield 1, _Try(index, f"it computes as if its inputs were {name}", narrowing=name)
+    if habit := _JOINT_HABITS.get(node.op_type):
+        words = " and ".join(f"`{name}` were {value:g}" for name, value in habit.items())
+        yield 2, _Try(index, f"it acts as if {words}", habit)
     for name in given:
         yield 0, _Try(index, f"it ignores `{name}`", {name: None})
     for first, second in itertools.combinations(given, 2):
@@ -87,6 +126,8 @@ def _tries_of(index: int, node: NodeProto, dialect: Dialect) -> Iterator[tuple[i
         for slot, (name, formal) in enumerate(zip(node.input, schema.inputs, strict=False)):
             if name and formal.option == formal.option.Optional:
                 yield 0, _Try(index, f"it ignores its input `{formal.name}`", {}, (slot,))
+            for axis in _AXES if name and formal.name == "axis" else ():
+                yield 1, _Try(index, f"it acts as if its input `axis` were {axis}", inputs={slot: np.int64(axis)})
     for name, now in {each.name: helper.get_attribute_value(each) for each in (*defaults, *node.attribute)}.items():
         shown = (
             now.decode(errors="replace") if isinstance(now, bytes) else f"{now:g}" if isinstance(now, float) else now
@@ -105,20 +146,21 @@ class _Search:
     dialect: Dialect
     tries: list[_Try]
 
-    def result_of(self, attempt: _Try, implementations: Implementations) -> NDArray[Any]:
-        values = dict(self.values)
+    def result_of(self, attempt: _Try, implementations: Implementations) -> Variant:
+        values, change = dict(self.values), attempt.change
         for index, node in self.nodes.items():
             own = NodeProto.FromString(node.SerializeToString())
             for slot in attempt.without_slots if index == attempt.node else ():
                 own.input[slot] = ""
             call = Call.of(own, {name: values[name] for name in read_by(own)}, self.dialect)
-            results, _ = implementations.right(
-                call.with_attributes(attempt.attributes) if index == attempt.node else call, None
-            )
+            if index == attempt.node:
+                results, change = attempt.results(call, implementations)
+            else:
+                results, _ = implementations.right(call, None)
             values |= {
                 name: x for name, x in zip(filter(None, node.output), results, strict=False) if name not in self.values
             }
-        return np.asarray(values[self.tensor])
+        return Variant(attempt.node, change, np.asarray(values[self.tensor]))
 
     def error_of(self, result: NDArray[Any]) -> float:
         if result.shape != self.actual.shape:
@@ -135,13 +177,12 @@ def _go_on(folder: Path) -> None:
     least = pickle.loads((folder / "best").read_bytes())[0]
     for number in range(int((folder / "next").read_text()), len(search.tries)):
         (folder / "next").write_text(str(number + 1))
-        attempt = search.tries[number]
         with suppress(ReplayError, KeyError, TypeError, ValueError):
-            result = search.result_of(attempt, implementations)
+            variant = search.result_of(search.tries[number], implementations)
             # A more elaborate change must be clearly better.
-            if (error := search.error_of(result)) < least / 2:
+            if (error := search.error_of(variant.result)) < least / 2:
                 least = error
-                (folder / "new").write_bytes(pickle.dumps((error, Variant(attempt.node, attempt.change, result))))
+                (folder / "new").write_bytes(pickle.dumps((error, variant)))
                 (folder / "new").replace(folder / "best")
 
 
@@ -151,7 +192,16 @@ def closest_variant(
     """`values` has the piece's inputs and weights. The variant that is returned need not be close."""
     plain = {index: node for index, node in nodes.items() if node.op_type != "Constant" and not any(subgraphs(node))}
     ranked = sorted((each for pair in plain.items() for each in _tries_of(*pair, dialect)), key=lambda each: each[0])
-    if not (tries := [attempt for _, attempt in ranked[:_MOST_TRIES]]):
+    has_wide = any(
+        getattr(x, "dtype", np.dtype("f")).name in _NARROWINGS["rounded to float32"][0] for x in values.values()
+    )
+    useful = (
+        attempt
+        for _, attempt in ranked
+        if (has_wide or not attempt.narrowing)
+        and (not attempt.shares_known_fault or nodes[attempt.node].op_type in FAULTY_IN_THE_FIRST)
+    )
+    if not (tries := list(itertools.islice(useful, _MOST_TRIES))):
         return None
     with tempfile.TemporaryDirectory(prefix="goldrun-variants-") as name:
         folder = Path(name)
