@@ -188,6 +188,13 @@ def _(per_group, has_bias):
     return call, [[right + bias[:, None] if has_bias else right]]
 
 
+@shows("each channel's scale")
+def _():
+    x, weights, one, zero = np.uint8([[[1, 10]]]), np.ones((2, 1, 1), np.uint8), floats(1), np.uint8(0)
+    call = call_of("QLinearConv", 10, [x, one, zero, weights, floats([2, 3]), np.uint8([0, 0]), one, zero])
+    return call, [[[[2, 20], [3, 30]]]]
+
+
 @shows("between two nearest pixels")
 def _():
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}

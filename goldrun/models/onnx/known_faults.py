@@ -221,6 +221,12 @@ _OF_THE_SECOND = (
             and (call.input(2) is not None or call.input(1).shape[0] != call.input(1).shape[1] * groups)
         ),
     ),
+    KnownFault(
+        SECOND,
+        ("QLinearConv",),
+        "applies each channel's scale along another axis, unless the input is an image",
+        lambda call: call.input(4).size > 1 and call.input(0).ndim != 4,
+    ),
     KnownFault(SECOND, ("Resize",), "lets rounding break a tie between two nearest pixels", _has_inexact_ties),
     KnownFault(
         SECOND,
@@ -255,7 +261,7 @@ def known_fault(implementation: str, call: Call) -> KnownFault | None:
     listed = (each for each in KNOWN_FAULTS if each.implementation == implementation and call.op_type in each.op_types)
     try:
         return next((each for each in listed if each.applies(call)), None)
-    except (AttributeError, IndexError, KeyError, ValueError, ZeroDivisionError):
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError, ZeroDivisionError):
         return None  # The node is malformed, which running it will show.
 
 
