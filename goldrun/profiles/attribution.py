@@ -17,6 +17,7 @@ _HOLDS_SEVERAL = re.compile("Attention|MHA|Subgraph|MLP|QKV|^(If|Loop)$")
 _CONVERTS = re.compile(r"(uantizeLinear(_\d+)?|^(FakeQuantize|Convert)_\d+|__round|__widen)$")
 #: OpenVINO names a node that it made by its type and a number.
 _SERIAL = re.compile(r"_\d+")
+_INLINED = re.compile(r"_inlfunc(_.+?)(_token_\d+)?")
 UNDECLARED = "Its work is unknown. Call goldrun_work in the region, or name it after an operator of the reference."
 
 
@@ -95,28 +96,23 @@ class _Owners:
                 if self._can_hold(kernel, node):
                     self._give(index, kernel)
 
-    def _by_type(self) -> None:
-        """Pairs what is left in its order, where a type has as many kernels as nodes. Inlining loses the names."""
-        kernels, nodes = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
-        for index, kernel in enumerate(self.kernels):
-            multiplies = _MULTIPLIES.search(kernel.op_type) and not any(
-                is_product(self.nodes[x].op_type) for x in self.held[index]
-            )
-            if kernel.origin and (multiplies or not self.held[index]):
-                kernels["product" if multiplies else kernel.op_type].append(index)
+    def _by_inlined_name(self) -> None:
+        """A runtime that inlines a function keeps only its nodes' own names, so its calls are told apart by order."""
+        nodes = defaultdict[str, list[int]](list)
         for index, node in enumerate(self.nodes):
-            if index not in self.of:
-                nodes["product" if is_product(node.op_type) else node.op_type].append(index)
-        for kind in (kind for kind in nodes if len(nodes[kind]) == len(kernels[kind])):
-            for pair in zip(nodes[kind], kernels[kind], strict=True):
+            if index not in self.of and "/" in node.name:
+                nodes[node.name.rpartition("/")[2]].append(index)
+        free = [(index, _INLINED.fullmatch(x.name)) for index, x in enumerate(self.kernels) if not self.held[index]]
+        for name, own in nodes.items():
+            kernels = [index for index, found in free if found and found[1].endswith(f"_{name}")]
+            for pair in zip(own, kernels, strict=True) if len(own) == len(kernels) else ():
                 self._give(*pair)
 
     def assign(self) -> dict[int, list[int]]:
         self._by_name()
+        self._by_inlined_name()
         self._as_epilogues()
         self._as_prologues()
-        self._by_type()
-        self._as_epilogues()
         # A provider that compiles the graph shows one kernel, under a name of its own.
         empty = [index for index, each in enumerate(self.kernels) if not (self.held[index] or _only_moves(each))]
         if len(empty) == 1 and self.kernels[empty[0]].origin:

@@ -58,7 +58,13 @@ def _double_qdq(run):
 
 def _local_functions(run):
     fp32, fp16, int8 = run.cases
-    return fp32.exit_code == int8.exit_code == 0 and blames(fp16, "norm/square", "overflow") and fp16.diagnosis.remedy
+    is_counted = flops(run) == [2 * 4 * 16 * (16 + 4) + 4 * (16 + 4) + 3 * 4 * 16 + 4] * 3
+    return (
+        is_counted
+        and fp32.exit_code == int8.exit_code == 0
+        and blames(fp16, "norm/square", "overflow")
+        and fp16.diagnosis.remedy
+    )
 
 
 def _nbits(run):

@@ -29,11 +29,14 @@ def load_dense(path: Path) -> onnx.ModelProto:
     return model
 
 
-def name_nodes(graph: ir.Graph) -> None:
-    """Gives each node a name of its own, or else its result's, by which a profile's kernel can be traced to it."""
+def name_nodes(graph: ir.Graph, *, by_result: bool = False) -> None:
+    """Gives each node a name of its own, which is the one in the reports wherever that is unique.
+
+    Once nodes have been folded their numbers differ from the reports', and only a name `by_result` can be traced.
+    """
     taken: set[str] = set()
     for index, node in enumerate(graph):
-        node.name = node.name or node.outputs[0].name or node.op_type
+        node.name = node.name or (by_result and node.outputs[0].name) or f"{node.op_type}_{index}"
         while node.name in taken:
             node.name += f"_{index}"
         taken.add(node.name)

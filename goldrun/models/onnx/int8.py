@@ -87,7 +87,7 @@ def _name_and_unshare(path: Path) -> None:
     On x86 without VNNI, the runtime rewrites an int8 weight once for each reader, and fails at the second.
     """
     model = ir.load(path)
-    name_nodes(model.graph)
+    name_nodes(model.graph, by_result=True)
     for node in (node for node in model.graph if node.op_type in _PRODUCTS):
         for slot, weight in enumerate(node.inputs[:2]):
             if weight and weight.is_initializer() and len(weight.uses()) > 1:
