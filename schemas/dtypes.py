@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 
 Precision = Literal["fp32", "fp16", "bf16", "int8"]
+FINEST_FIRST: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8")
 
 DTypeName = Literal[
     "float32", "float16", "bfloat16", "float64", "bool",

@@ -8,7 +8,7 @@ from typing import Any
 from goldrun.schemas.baselines import HistoryCheck, Validation
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
-from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.dtypes import FINEST_FIRST, Precision
 from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED
 from goldrun.schemas.graphs import Review
 from goldrun.schemas.outcomes import Checked, Status, Waiver
@@ -124,17 +124,16 @@ class Build:
         return self.gated_as or self.precision
 
     def computed_in(self, precision: Precision | None) -> "Build":
-        """Returns the build with the precision that the runtime chose. One that was asked for keeps its limit."""
-        if precision in (None, self.effective_precision):
+        """Returns the build with the precision that the runtime chose. That never loosens a limit that was asked for."""
+        if precision is None or precision == self.effective_precision:
             return self
-        if self.is_precision_asked:
-            note = f"The runtime computed in {precision}, and is held to the limits of the {self.precision} asked for."
-            return replace(self, effective_precision=precision or self.precision, notes=(*self.notes, note))
-        note = f"The runtime chose {precision} for this {self.precision} model, and is gated as {precision}."
-        note += f" Set app.precision to hold it to {self.precision}."
-        return replace(
-            self, effective_precision=precision or self.precision, gated_as=precision, notes=(*self.notes, note)
-        )
+        is_coarser = FINEST_FIRST.index(precision) > FINEST_FIRST.index(self.precision)
+        if is_coarser and self.is_precision_asked:
+            note = f"The runtime computed in {precision}, and is gated as the {self.precision} that was asked for."
+            return replace(self, effective_precision=precision, notes=(*self.notes, note))
+        advice = f" Set app.precision to hold it to {self.precision}." if is_coarser else ""
+        note = f"The runtime computed in {precision}, not {self.precision}, and is gated as {precision}.{advice}"
+        return replace(self, effective_precision=precision, gated_as=precision, notes=(*self.notes, note))
 
 
 @dataclass(frozen=True)

@@ -177,7 +177,7 @@ def test_a_device_that_hides_its_compiled_graph_is_known_to_compute_in_fp16(
     monkeypatch.setattr(on_openvino.openvino, "Core", intel_npu.Core)
     site = Deployed(project, runtime="openvino", provider=device, precision=declared)
     build = site.build.computed_in(site.time()[0].precision)
-    assert (build.effective_precision, build.gate_precision) == (computed, declared)
+    assert (build.effective_precision, build.gate_precision) == (computed, "fp32" if declared == "fp32" else computed)
     if declared == "fp32":  # Only a config that names no precision follows the device.
         unasked = Deployed(project, runtime="openvino", provider=device)
         assert unasked.build.computed_in(unasked.time()[0].precision).gate_precision == computed

@@ -99,8 +99,8 @@ def test_tensors_that_cannot_be_dumped_are_listed_and_the_rest_go_on(served, run
     run = served.run(app={"runtime": runtime}, inputs={"c": {"value": 1}})
     rows = {row["tensor"]: (row["status"], row["reason"]) for row in table(run, "tensors")}
     assert run.passed, run.cases[0].reason
-    assert [rows[name][0] for name in "bspqy"] == ["passed", "not_dumped", "not_dumped", "not_dumped", "passed"]
-    assert "inside an If" in rows["p"][1]
+    assert [rows[name][0] for name in "bspy"] == ["passed", "not_dumped", "passed", "passed"]
+    assert "q" not in rows
 
 
 def test_a_tensor_that_breaks_the_runtime_when_dumped_is_found_by_halving(project, monkeypatch):

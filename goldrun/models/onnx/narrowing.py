@@ -4,12 +4,11 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from goldrun.models.network import PRODUCTS
 from goldrun.models.onnx.walking import all_nodes, constants, int_attribute, read_by, subgraphs
-from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.dtypes import FINEST_FIRST, Precision
 from goldrun.schemas.records import Narrowing
 
 _QUANTISED = ("QLinear", "QuantizeLinear", "DequantizeLinear", "DynamicQuantize", "Integer", "QGemm", "NBits")
 _HALVES: dict[int, Precision] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
-_FINEST_FIRST: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8")
 
 
 def is_quantised(node: NodeProto) -> bool:
@@ -17,7 +16,7 @@ def is_quantised(node: NodeProto) -> bool:
 
 
 def _coarsest(*precisions: Precision) -> Precision:
-    return max(precisions, key=_FINEST_FIRST.index, default="fp32")
+    return max(precisions, key=FINEST_FIRST.index, default="fp32")
 
 
 def _of_type(kind: int) -> Narrowing:
