@@ -4,6 +4,7 @@ A model supplies the truth, and a runtime builds and executes an export of it. A
 sees only folders and commands, so neither knows the other.
 """
 
+import re
 import signal
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -60,7 +61,8 @@ class CommandResult:
 
 
 def last_lines(output: str, lines: int = 15) -> str:
-    return "\n".join(f"  {line[:500]}" for line in output.strip().splitlines()[-lines:])
+    uncoloured = re.sub(r"\x1b\[[0-9;]*m", "", output)
+    return "\n".join(f"  {line[:500]}" for line in uncoloured.strip().splitlines()[-lines:])
 
 
 class Device(Protocol):

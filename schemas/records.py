@@ -124,7 +124,7 @@ class Build:
         return self.gated_as or self.precision
 
     def computed_in(self, precision: Precision | None) -> "Build":
-        """Returns the build with the precision that the runtime chose. That never loosens a limit that was asked for."""
+        """Returns the build with the precision that the runtime chose. It loosens no limit that was asked for."""
         if precision is None or precision == self.effective_precision:
             return self
         is_coarser = FINEST_FIRST.index(precision) > FINEST_FIRST.index(self.precision)

@@ -142,10 +142,12 @@ class FailureStudy:
         try:
             emulated = distance(allowances.emulate(whole, ()), golden)
         except (ReplayError, ValueError):
+            emulated = math.inf
+        if math.isinf(emulated):
             return "No operator is past its allowance, and what the failure comes from could not be measured."
         figures = f"emulated on the host, {allowances.precision} moves {output!r} by {emulated:.2g}"
         figures += f", and the device by {found:.2g}"
-        if found <= _EXPLAINS * emulated < math.inf:
+        if found <= _EXPLAINS * emulated:
             return f"No operator is at fault, and their errors add up: {figures}. {_NEXT_STEPS}"
         return f"No operator is past its allowance, yet rounding does not explain the failure: {figures}."
 

@@ -191,6 +191,14 @@ class SampleDiagnosis:
             finding, culprit=True, diagnosis=found.kind, evidence=found.evidence, operator=network.operator(node)
         )
 
+    def _underflow(self, piece: Piece) -> str:
+        """Ends a sentence with the input that was rounded to 0, if one was."""
+        for name in piece.inputs:
+            values, golden = self._replay.value(name), self._replay.golden(name)
+            if values.shape == golden.shape and (count := np.count_nonzero((values == 0) & (golden != 0))):
+                return f": {count} values of {name!r} have underflowed to 0"
+        return ""
+
     def _blame_first_nan(self) -> None:
         """Blames the operator where NaN first arises, even if it is right for its rounded inputs, as in 0 / 0."""
         downstream = self._network.downstream({name for name, finding in self.findings.items() if finding.culprit})
@@ -202,7 +210,9 @@ class SampleDiagnosis:
                 and self._is_spoilt(name)
             ):
                 evidence = "the first NaN or infinity arises here, rightly so for the rounded inputs that it was given"
-                self.findings[name] = self.as_culprit(finding, Explanation("nan", evidence))
+                self.findings[name] = self.as_culprit(
+                    finding, Explanation("nan", evidence + self._underflow(finding.piece))
+                )
                 return
 
     def _has_changed(self, name: str) -> bool:

@@ -159,3 +159,10 @@ def test_the_searches_find_exactly_what_is_needed():
 )
 def test_mistakes(project, keys, message):
     assert message in project.mistake(**keys)
+
+
+def test_a_logarithm_of_what_underflowed_says_so(served):
+    served.model("g (float[4] x) => (float[4] y) { power = Mul(x, x) [decibels] y = Log(power) }")
+    (case,) = served.run(app={"precision": "fp16"}, inputs={"x": {"value": [1, 2, 1e-4, 1e-4]}}).cases
+    assert [each.operator for each in case.culprits] == ["decibels"]
+    assert case.culprits[0].evidence.endswith("2 values of 'power' have underflowed to 0")

@@ -45,7 +45,6 @@ def test_the_score_counts_wrong_verdicts(runs):
 
 
 def test_a_comparison_of_two_runtimes_cannot_tell_which_is_right(runs):
-    pytest.importorskip("polygraphy")
     wrong, right = (runs["lstm_with_peepholes", runtime] for runtime in ("openvino", "onnxruntime"))
     assert names_of(Score.of(list(by_polygraphy([wrong, right]))).false_failures) == names_of([right])
 

@@ -109,3 +109,12 @@ def test_a_sample_that_takes_another_branch_is_diagnosed_along_its_own(served):
     (case,) = served.run(app={"precision": "fp16"}, inputs=inputs).cases
     assert [(each.operator, each.kind, each.sample) for each in case.culprits] == [("square", "overflow", 1)]
     assert "the tensors of 2 operators in branches that no dumped sample took" in case.not_checked
+
+
+def test_sizes_that_share_a_name_but_differ_do_not_break_an_emulated_precision(served):
+    served.model("""g (float[1, L, 4] past, float[1, 6, 4] x) => (float[1, L, 4] present, float[1, L, 4] old) {
+        old = Neg(past)
+        a = Relu(x)
+        present = Concat<axis = 1>(old, a)
+    }""")
+    assert served.run(app={"precision": "fp16"}, dims={"L": 2}).passed

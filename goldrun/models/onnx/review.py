@@ -58,12 +58,13 @@ class Reviewer:
         trusted: Callable[[Node], str | None],
     ) -> None:
         self._graph, self._implementations, self._call_of, self._trusted = graph, implementations, call_of, trusted
+        self._used = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
         self._alike: dict[object, list[Node]] = {}
         self._replaced: dict[tuple[str, str], dict[str, None]] = {}
         self._disputed: dict[object, float] = {}
         self._unconfirmed: dict[str, None] = {}
 
-    def _second_opinion(self, call: Call, results: list[Any]) -> float | None:
+    def _second_opinion(self, node: Node, call: Call, results: list[Any]) -> float | None:
         """Returns how far the second implementation is from the first, or None if it has no opinion that counts."""
         small = None if call.has_bodies else affordable(call)
         if small is None or not without_faults(SECOND, small):
@@ -76,8 +77,10 @@ class Reviewer:
         fits = [self._implementations.has_right_shapes(small, side) for side in (ours, theirs)]
         if fits == [True, False]:
             return None
+        # A result that nothing reads may be unspecified, as Dropout's mask is.
+        sides = zip(filter(None, node.outputs), ours, theirs, strict=False)
         with np.errstate(all="ignore"):
-            return max((_distance(*pair, small) for pair in zip(ours, theirs, strict=False)), default=0)
+            return max((_distance(one, other, small) for name, one, other in sides if name in self._used), default=0)
 
     def _step(self, node: Node, values: dict[str, Any]) -> Mapping[str, Any]:
         if node.op_type == "Constant" or node.is_random:
@@ -94,7 +97,7 @@ class Reviewer:
             alike = self._alike.setdefault(signature, [])
             alike.append(node)
             if len(alike) == 1:
-                if (distance := self._second_opinion(call, results)) is None:
+                if (distance := self._second_opinion(node, call, results)) is None:
                     self._unconfirmed[node.op_type] = None
                 elif distance:
                     self._disputed[signature] = distance
@@ -124,8 +127,10 @@ class Reviewer:
             f"The goldens of {first_few(list(names), 3)} ({op_type}) come from {why}."
             for (op_type, why), names in self._replaced.items()
         )
+        disputed = sorted(self._disputed, key=self._disputed.__getitem__, reverse=True)
+        self._unconfirmed |= {self._alike[signature][0].op_type: None for signature in disputed[_MOST_DISPUTES:]}
         review, outputs = Review(replacements, (), tuple(self._unconfirmed), bool(replacements)), []
-        for signature in sorted(self._disputed, key=self._disputed.__getitem__, reverse=True)[:_MOST_DISPUTES]:
+        for signature in disputed[:_MOST_DISPUTES]:
             nodes = self._alike[signature]
             names = tuple(dict.fromkeys(node.name for node in nodes))
             dispute = Dispute(names, nodes[0].op_type, (FIRST, SECOND), self._disputed[signature])

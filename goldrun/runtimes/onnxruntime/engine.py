@@ -94,6 +94,9 @@ class Engine(plain.Engine):
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
         options.intra_op_num_threads = request["threads"] or 0
         options.log_severity_level = 3
+        # The planner shares buffers by the names of their sizes, which exporters give to unequal ones too. The casts
+        # that emulate a precision would bring inputs and outputs into that sharing.
+        options.enable_mem_reuse = not request.get("emulated")
         options.enable_profiling = request["mode"] == "operators"
         if request["mode"] == "turns":  # Or one model's idle threads would spin while the other is timed.
             options.add_session_config_entry("session.force_spinning_stop", "1")

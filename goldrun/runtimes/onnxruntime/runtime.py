@@ -67,6 +67,7 @@ class OnnxRuntime(EngineRuntime):
         words = ("False", "True") if self._provider in ("tensorrt", "acl") else ("0", "1")
         return {
             "provider_options": {key: words[x] if isinstance(x, bool) else x for key, x in options.items()},
+            "emulated": build.emulated,
             "session_config": _EXACT_PRODUCTS if build.weight_bits else {},
         }
 
