@@ -27,6 +27,14 @@ SETTINGS = {
     "sweep": {"app.runtime": ["onnxruntime", "openvino"], "app.precision": ["fp32", "fp16"]},
     "exclude": [{"app.runtime": "openvino", "app.precision": "fp16"}],
 }
+#: These builds must fail. Each reason was read from the model's float32 tensors on plain ONNX Runtime.
+UNSOUND = {
+    ("magika", "onnxruntime fp16"): "A layer norm's sum of squares exceeds 160,000, and float16 ends at 65,504.",
+    ("basic_pitch", "onnxruntime fp16"): "It takes the logarithm of powers near 1e-10, which are 0 in float16.",
+    ("whisper_encoder", "onnxruntime fp16"): "The last two layer norms square values to 67,000 and 73,000.",
+}
+#: OpenVINO's own `compile_model` refuses these: its CPU plug-in has no If whose result's rank is open.
+NOT_ON_OPENVINO = {"whisper_decoder"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,10 @@ class Row:
     #: It is None for the base, and where a build left no outputs.
     polygraphy_passes: bool | None
 
+    @property
+    def is_sound(self) -> bool:
+        return (self.model, self.build) not in UNSOUND
+
     def __str__(self) -> str:
         case, verdict = self.case, self.case.verdict
         distance = f"{verdict.output_distance:.1e}" if verdict and verdict.output_distance is not None else "-"
@@ -47,6 +59,8 @@ class Row:
         line = f"{self.model:17}{'held out' if MODELS[self.model].is_held_out else 'tuning':9}{self.build:17}"
         line += f"{case.status:7}distance {distance:8}coverage {coverage:5}culprits {len(case.culprits):<3}"
         details = [*(case.reason or "").splitlines()[:3], *(each.headline for each in case.culprits[:3])]
+        if not self.is_sound:
+            details.append(f"This build is unsound. {UNSOUND[self.model, self.build]}")
         return "\n    ".join([f"{line}Polygraphy {theirs}", *details])
 
 
@@ -58,6 +72,8 @@ def write_config(name: str, folder: Path) -> Path:
             np.save(home / f"{index}.npy", values)
     inputs = {each: {"file": f"inputs/{slot}"} for slot, each in enumerate(samples[0])}
     config = {"name": name, "app": {"kind": "onnx", "model": str(model)}, "inputs": inputs, **SETTINGS}
+    if name in NOT_ON_OPENVINO:
+        config["exclude"] = [{"app.runtime": "openvino"}]
     (path := folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     return path
 
@@ -87,15 +103,19 @@ def run_model(name: str, folder: Path) -> list[Row]:
 
 def summarise(rows: list[Row], kind: str) -> None:
     models = f"{len({row.model for row in rows})} pretrained models ({kind})"
-    failed, errors = (sum(row.case.status == status for row in rows) for status in ("failed", "error"))
-    culprits = sum(len(row.case.culprits) for row in rows)
-    measured = f"{failed} of {len(rows)} fail, {errors} have no verdict, {culprits} culprits"
-    figure(f"Builds of {models}, with no planted fault", measured, "no false failure or culprit")
+    sound = [row for row in rows if row.is_sound]
+    failed, errors = (sum(row.case.status == status for row in sound) for status in ("failed", "error"))
+    culprits = sum(len(row.case.culprits) for row in sound)
+    measured = f"{failed} of {len(sound)} fail, {errors} have no verdict, {culprits} culprits"
+    figure(f"Sound builds of {models}", measured, "none")
     shares = []
     for build in ("openvino fp32", "onnxruntime fp16"):
-        judged = [row.polygraphy_passes for row in rows if row.build == build and row.polygraphy_passes is not None]
+        judged = [row.polygraphy_passes for row in sound if row.build == build and row.polygraphy_passes is not None]
         shares.append(f"{judged.count(False)} of {len(judged)} on {build}")
-    figure(f"Builds of {models} that Polygraphy's default comparison fails", ", ".join(shares))
+    figure(f"Sound builds of {models} that Polygraphy's default comparison fails", ", ".join(shares))
+    if unsound := [row.case for row in rows if not row.is_sound]:
+        caught = sum(case.status == "failed" and bool(case.culprits) for case in unsound)
+        figure(f"Unsound builds of {models} that fail with a culprit", f"{caught} of {len(unsound)}", "all")
 
 
 def main() -> None:
