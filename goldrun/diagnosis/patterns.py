@@ -80,7 +80,7 @@ def bad_channel(squares: Values) -> Iterator[Explanation]:
 def wrong_border(squares: Values) -> Iterator[Explanation]:
     """Looks for an error that lies only near the edges of an image or a signal, as wrong padding leaves it."""
     axes = [axis for axis in range(2, squares.ndim) if squares.shape[axis] > 2]
-    for width in range(1, min(4, (min(squares.shape[axis] for axis in axes) + 1) // 2)) if axes else ():
+    for width in range(1, 2 + min(2, min(squares.shape[axis] for axis in axes) // 12)) if axes else ():
         inside = squares[tuple(slice(width, -width) if axis in axes else slice(None) for axis in range(squares.ndim))]
         if _CONTRAST * inside.mean() > squares.mean():
             continue

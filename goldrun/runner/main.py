@@ -62,7 +62,7 @@ class Execution:
         if not is_text and structure is None:
             return [(name, array, dtype or array.dtype.name)]
         if name not in self.request["outputs"]:
-            self.result["skipped"][name] = "it is no tensor of numbers"
+            self.result["skipped"][name] = "it is no tensor of numbers, and so cannot be dumped"
             return []
         found = [(name, array, "string" if is_text else array.dtype.name)]
         return found if structure is None else [*found, (name + STRUCTURE, structure, "string")]
