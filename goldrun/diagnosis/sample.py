@@ -1,16 +1,18 @@
 """Judges every dumped tensor of one sample by its local error."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from goldrun.checks.outputs.judge import FEW_TIES, TIE_SHARE
 from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.arithmetic import BF16, FP16, LARGEST_HALF
 from goldrun.diagnosis.kinds import Suspect, explain
 from goldrun.diagnosis.patterns import Explanation
 from goldrun.diagnosis.replay import Values, distance
-from goldrun.models.network import FOLDED, PRODUCTS
+from goldrun.models.network import CHOICES, FOLDED, PRODUCTS
 from goldrun.schemas.graphs import Piece, ReplayError
 from goldrun.schemas.records import Operator
 from goldrun.tensors.masks import agreed_masks
@@ -108,6 +110,21 @@ class SampleDiagnosis:
         golden = self._replay.golden(name)
         return golden.shape != values.shape or bool((~np.isfinite(values) & (np.abs(golden) < 1e30)).any())
 
+    def _rows_at_near_ties(self, suspect: Suspect) -> tuple[float, float] | None:
+        """Returns the share of a selection's rows that differ and its allowance, if a narrow precision explains that.
+
+        Overlaps and thresholds are rounded too, and one row more would shift all the rest.
+        """
+        types = [self._network.nodes[index].op_type for index in suspect.piece.nodes]
+        is_selection = types[-1] in ("NonMaxSuppression", "NonZero") and not CHOICES.isdisjoint(types)
+        if not is_selection or self._allowances.at(suspect.piece).precision == "fp32" or suspect.actual.ndim != 2:
+            return None
+        sides = (side.T if types[-1] == "NonZero" else side for side in (suspect.actual, suspect.expected))
+        ours, right = (Counter(map(tuple, side.tolist())) for side in sides)
+        count = max(right.total(), 1)
+        share, allowance = max((ours - right).total(), (right - ours).total()) / count, max(TIE_SHARE, FEW_TIES / count)
+        return (share, allowance) if share <= allowance else None
+
     def _judge(self, piece: Piece) -> Finding:
         is_used = piece.tensor in self._network.readers or piece.tensor in self._network.outputs
         if not is_used and piece.tensor != self._network.nodes[piece.nodes[-1]].outputs[0]:
@@ -118,6 +135,8 @@ class SampleDiagnosis:
             error, suspect = self._examine(piece)
         except ReplayError as problem:
             return Finding(piece, diagnosis="not_replayed", evidence=f"the reference fails on its inputs: {problem}")
+        if error > suspect.allowance and (rows := self._rows_at_near_ties(suspect)):
+            return Finding(piece, *rows)
         if error > suspect.allowance and any(map(self._is_spoilt, piece.inputs)):
             return Finding(piece)
         if error > suspect.allowance and any(self._network.nodes[x].name in self._disputed for x in piece.nodes):

@@ -224,3 +224,14 @@ def test_external_weights_are_read_within_the_budget(diagnose):
             )
         assert [each.local_error for each in findings.values()] == [0, 0]
     assert peaks[0] < 3 < 10 < peaks[1]
+
+
+@pytest.mark.parametrize(
+    ("kept", "precision", "is_culprit"), [(59, "fp16", False), (59, "fp32", True), (50, "fp16", True)]
+)
+def test_a_narrow_precision_excuses_a_box_at_a_threshold_and_not_many(diagnose, kept, precision, is_culprit):
+    text = "g (float[1, 60, 4] boxes, float[1, 1, 60] x) => (int64[N, 3] y) { y = NonMaxSuppression(boxes, x, most) }"
+    corners = np.arange(60, dtype=np.float32)[None, :, None] * 2 + np.float32([0, 0, 1, 1])
+    inputs = {"boxes": corners, "x": np.linspace(1, 0.1, 60, dtype=np.float32)[None, None]}
+    rows = np.array([[0, 0, index] for index in range(kept)])
+    assert diagnose({"y": rows}, precision, text, inputs, {"most": np.array([99])})["y"].culprit == is_culprit

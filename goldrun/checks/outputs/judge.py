@@ -23,7 +23,7 @@ from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.operand import Operand
 
 #: By default near ties may change this share, or the limit on the distance if that is more, or so many choices.
-_TIE_SHARE, _FEW_TIES = 0.05, 2
+TIE_SHARE, FEW_TIES = 0.05, 2
 #: After so many samples have failed in spite of near ties, the case fails anyway, and none are looked for.
 _MOST_LOST_APPEALS = 8
 
@@ -83,7 +83,7 @@ class OutputJudge:
 
     def _judge_restated(self, name: str, sample: int, actual: Operand, restated: Restated) -> Judgement:
         found = self.judge_one(name, sample, actual, Operand(restated.golden))
-        default = max(_TIE_SHARE, DEFAULT_DISTANCE[self.precisions.of(name)], _FEW_TIES / restated.choices)
+        default = max(TIE_SHARE, DEFAULT_DISTANCE[self.precisions.of(name)], FEW_TIES / restated.choices)
         limit = settings_for(self.gates, name).get("near_tie_share", default)
         if not found.breaches and (too_many := breach("near_tie_share", restated.share, limit)):
             return replace(found, breaches=[f"{restated.remark}: {too_many[0]}"], remark=restated.remark)

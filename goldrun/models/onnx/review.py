@@ -45,6 +45,11 @@ def _distance(ours: Any, theirs: Any, call: Call) -> float:
     return 0 if unit and found <= max(_DISTANCE, 8 * unit) else math.inf if math.isnan(found) else found
 
 
+def _is_beyond_numpy(value: Any) -> bool:
+    """Tells whether a value has a type such as int4 or float8."""
+    return isinstance(value, np.ndarray) and value.dtype.isbuiltin == 2
+
+
 def _signature(call: Call) -> object:
     return call.key, tuple(shape and len(shape) for shape in call.shapes)
 
@@ -91,7 +96,9 @@ class Reviewer:
         except (ValueError, AttributeError) as error:
             raise ReplayError(f"{node.name} reads a value that is no tensor") from error
         results, why = self._implementations.right(call, trusted)
-        if why:
+        if why and any(map(_is_beyond_numpy, (*call.feed.values(), *results))):
+            self._unconfirmed[node.op_type] = None  # The runtime may well compute it, but cannot show it to Python.
+        elif why:
             self._replaced.setdefault((node.op_type, why), {})[node.name] = None
         elif not trusted:
             alike = self._alike.setdefault(signature, [])

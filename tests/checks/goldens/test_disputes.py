@@ -1,8 +1,12 @@
 """Where two implementations disagree and nothing says which is right, there is no verdict until the config does."""
 
+import ml_dtypes
+import numpy as np
 import pytest
 
+from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.models.onnx.implementations import Implementations
+from goldrun.schemas.graphs import Review
 
 NET = """g (float[4, 8] x) => (float[4, 8] y) {
     [bend] a = Softsign(x)
@@ -51,3 +55,10 @@ def test_the_config_can_take_an_operator_from_the_second_implementation(served):
     (case,) = served.run(golden={"trust": {"b*": "onnx.reference"}}).cases
     assert case.status == "passed"
     assert any("bend (Softsign) come from a second implementation, since golden.trust" in note for note in case.notes)
+
+
+def test_weights_in_a_type_that_numpy_lacks_do_not_count_as_what_the_runtime_cannot_run(project):
+    weights = {"codes": np.arange(-8, 8).reshape(4, 4).astype(ml_dtypes.int4), "step": np.float32(0.5)}
+    text = "g (float[1, 4] x) => (float[1, 4] y) { w = DequantizeLinear(codes, step) y = MatMul(x, w) }"
+    review, _ = OnnxGraph(project.model(text, weights, opset=21)).review({"x": np.ones((1, 4), np.float32)})
+    assert review == Review(unconfirmed=("DequantizeLinear",))
