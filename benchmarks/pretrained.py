@@ -131,7 +131,7 @@ def resnet50() -> tuple[Path, list[Sample]]:
 
 
 def minilm() -> tuple[Path, list[Sample]]:
-    tokenizer, samples = Tokenizer.from_file(str(from_hub(MINILM, "tokenizer.json"))).compile(), []
+    tokenizer, samples = Tokenizer.from_file(str(from_hub(MINILM, "tokenizer.json"))), []
     for tokens in map(tokenizer.encode, SENTENCES[:4]):
         # Two positions of padding stay, so that the mask has work to do.
         length = sum(tokens.attention_mask) + 2
@@ -181,7 +181,7 @@ def whisper_encoder() -> tuple[Path, list[Sample]]:
 def whisper_decoder() -> tuple[Path, list[Sample]]:
     """Takes both of the model's branches: a transcript's start without a cache, then its last token with one."""
     model, (encoder, features) = from_hub(WHISPER, "onnx/decoder_model_merged.onnx"), whisper_encoder()
-    tokenizer = Tokenizer.from_file(str(from_hub(WHISPER, "tokenizer.json"))).compile()
+    tokenizer = Tokenizer.from_file(str(from_hub(WHISPER, "tokenizer.json")))
     prompt = f"<|startoftranscript|><|en|><|transcribe|><|notimestamps|> {next(iter(SPOKEN))}"
     ids = np.array([tokenizer.encode(prompt, add_special_tokens=False).ids])
     heard = {"encoder_hidden_states": infer(encoder, features[0])["last_hidden_state"]}

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from goldrun.schemas.outcomes import Checked
+
+#: These are the steps between a source and a device, any of which can break a model.
+Step = Literal["export", "quantisation", "runtime"]
 
 #: These are the kinds of fault that a culprit can have, each with its wording in reports.
 FAULT_KINDS = {
@@ -42,6 +46,12 @@ class Culprit:
     #: This many later tensors are wrong only because of it.
     heirs: int
     reproducer: Path | None
+    #: These three say where in a PyTorch source the operator comes from.
+    module: str | None = None
+    module_type: str | None = None
+    line: str | None = None
+    #: It is known only where the goldens come from the source that the app's model was exported from.
+    step: Step | None = None
 
     @property
     def headline(self) -> str:

@@ -29,13 +29,17 @@ class Node:
     reads: tuple[str, ...]
     #: Only whole numbers, lists of them and text are kept.
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    #: This is the part of the source that it came from, such as a PyTorch module.
+    #: This is the path of the innermost PyTorch module that it came from. The model's own is empty.
     module: str | None = None
     #: It is False if goldrun made the name up.
     is_named: bool = True
     #: It is False for an operator that one runtime has added to the standard.
     is_standard: bool = True
     is_random: bool = False
+    #: This is the module's class.
+    module_type: str | None = None
+    #: This is the file and line that called it, as in `net.py:12`.
+    line: str | None = None
 
 
 @dataclass(frozen=True)

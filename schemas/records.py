@@ -31,6 +31,10 @@ class Entry:
 class Operator:
     name: str
     op_type: str
+    #: These three say where in a PyTorch source it comes from, as those of a Node do.
+    module: str | None = field(default=None, compare=False)
+    module_type: str | None = field(default=None, compare=False)
+    line: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

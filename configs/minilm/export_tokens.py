@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 
 
 def main(sentences: Path, output: Path) -> None:
-    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
     for index, sentence in enumerate(sentences.read_text("utf-8").splitlines()):
         tokens = tokenizer.encode(sentence)
         length = sum(tokens.attention_mask)

@@ -213,4 +213,7 @@ class Examiner:
             finding.allowance or 0,
             heirs=0,
             reproducer=place,
+            module=operator.module,
+            module_type=operator.module_type,
+            line=operator.line,
         )

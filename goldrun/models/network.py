@@ -38,7 +38,8 @@ class Network:
                 self.readers.setdefault(name, []).append(node.index)
 
     def operator(self, index: int) -> Operator:
-        return Operator(self.nodes[index].name, self.nodes[index].op_type)
+        node = self.nodes[index]
+        return Operator(node.name, node.op_type, node.module, node.module_type, node.line)
 
     def source(self, tensor: str, through: Container[str] = MOVES) -> Node | None:
         """Returns the node that made a tensor's values, passing over some types. An input or a weight has none."""
