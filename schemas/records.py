@@ -71,6 +71,8 @@ class ModelFacts:
     has_inner_graphs: bool = False
     #: A tensor that is absent here comes from float32 alone.
     narrowing: dict[str, Narrowing] = field(default_factory=dict)
+    #: This maps the paths of PyTorch modules to their classes, including those with no operator of their own.
+    module_types: dict[str, str] = field(default_factory=dict)
 
     @property
     def operators(self) -> dict[str, Operator]:

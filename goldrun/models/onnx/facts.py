@@ -12,6 +12,7 @@ from goldrun.models.copies import model_digest
 from goldrun.models.onnx import MODEL_FILE
 from goldrun.models.onnx.indices import IndexLimits
 from goldrun.models.onnx.inlining import has_inner_graphs, open_up
+from goldrun.models.onnx.modules import Origins
 from goldrun.models.onnx.narrowing import is_quantised, narrowing_of
 from goldrun.models.onnx.walking import (
     all_graphs,
@@ -54,6 +55,11 @@ def _spec(value: onnx.ValueInfoProto, limits: IndexLimits | None = None) -> Tens
     )
 
 
+def _operator(node: onnx.NodeProto, index: int, origins: Origins) -> Operator:
+    name, origin = split_turns(operator_name(node, index))[0], origins.of(node)
+    return Operator(name, node.op_type, origin.module, origin.module_type, origin.line)
+
+
 def own_precision(model: onnx.ModelProto) -> Precision:
     if any(map(is_quantised, all_nodes(model.graph))):
         return "int8"
@@ -85,7 +91,7 @@ def _read_facts(content: _Content) -> ModelFacts:
     open_up(model)
     graph, precision = model.graph, own_precision(model)
     weights = {tensor.name for tensor in graph.initializer}
-    limits = IndexLimits(graph)
+    limits, origins = IndexLimits(graph), Origins(model)
     outputs = {value.name for value in graph.output}
     return ModelFacts(
         path=path,
@@ -94,7 +100,7 @@ def _read_facts(content: _Content) -> ModelFacts:
         inputs=tuple(_spec(value, limits) for value in graph.input if value.name not in weights),
         outputs=tuple(map(_spec, graph.output)),
         tensors={
-            name: Operator(split_turns(operator_name(node, index))[0], node.op_type)
+            name: _operator(node, index, origins)
             for index, node in enumerate(graph.node)
             for name in node.output
             if name and (node.op_type != "Constant" or name in outputs)
@@ -109,12 +115,13 @@ def _read_facts(content: _Content) -> ModelFacts:
             if len(nodes) == 1 and nodes[0][0].op_type in ("Relu", "Clip") and name not in outputs
         },
         nested={
-            name: Operator(split_turns(operator_name(node, index))[0], node.op_type)
+            name: _operator(node, index, origins)
             for body in list(all_graphs(graph))[1:]
             for index, node in enumerate(body.node)
             for name in node.output
             if name and node.op_type != "Constant"
         },
+        module_types=origins.module_types(),
     )
 
 

@@ -17,6 +17,7 @@ from goldrun.models.onnx.calls import Call, Dialect, declared
 from goldrun.models.onnx.facts import has_external_weights
 from goldrun.models.onnx.implementations import Implementations
 from goldrun.models.onnx.inlining import open_up
+from goldrun.models.onnx.modules import Origin, Origins
 from goldrun.models.onnx.review import Reviewer
 from goldrun.models.onnx.sizes import find_sizes, sizes_node_by_node
 from goldrun.models.onnx.variants import closest_variant
@@ -42,7 +43,7 @@ _RUNNER = "from goldrun.runner.main import main; main()"
 _SIMPLE = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
 
 
-def _node(index: int, node: NodeProto) -> Node:
+def _node(index: int, node: NodeProto, origin: Origin) -> Node:
     values = {each.name: helper.get_attribute_value(each) for each in node.attribute if each.type in _SIMPLE}
     return Node(
         index,
@@ -55,6 +56,9 @@ def _node(index: int, node: NodeProto) -> Node:
         is_named=bool(node.name),
         is_standard=node.domain in ("", "ai.onnx"),
         is_random=is_random(node),
+        module=origin.module,
+        module_type=origin.module_type,
+        line=origin.line,
     )
 
 
@@ -79,7 +83,8 @@ class OnnxGraph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return [_node(index, node) for index, node in enumerate(self._model.graph.node)]
+        origins = Origins(self._model)
+        return [_node(index, node, origins.of(node)) for index, node in enumerate(self._model.graph.node)]
 
     @cached_property
     def outputs(self) -> list[str]:

@@ -8,6 +8,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, helper
 from goldrun.models.onnx.walking import all_graphs, defined_in, operator_name, rename_in, renamed, subgraphs
 
 Functions = Mapping[tuple[str, str, str], FunctionProto]
+#: Under this key, an inlined node's metadata has the name of the outermost call that it came from.
+CALL_KEY = "goldrun.call"
 
 
 def has_inner_graphs(model: onnx.ModelProto) -> bool:
@@ -40,6 +42,11 @@ def _body_of(call: NodeProto, function: FunctionProto) -> Iterator[NodeProto]:
         copy = renamed(node, names)
         copy.name = f"{call.name}/{operator_name(node, index)}"
         _bind_attributes(copy, given)
+        # The call knows where in the source it was made, and the function's nodes do not.
+        del copy.metadata_props[:]
+        copy.metadata_props.extend(call.metadata_props)
+        if all(entry.key != CALL_KEY for entry in call.metadata_props):
+            copy.metadata_props.add(key=CALL_KEY, value=call.name)
         yield copy
     for own, name in results:
         if names[own] != name:  # It hands on an input, or gives one result twice.

@@ -139,7 +139,10 @@ class Unfolder:
         graph = helper.make_graph(self.nodes, source.name, source.input, source.output, weights)
         graph.sparse_initializer.extend(source.sparse_initializer)
         return helper.make_model(
-            graph, opset_imports=self._model.opset_import, ir_version=max(self._model.ir_version, 7)
+            graph,
+            opset_imports=self._model.opset_import,
+            ir_version=max(self._model.ir_version, 7),
+            producer_name=self._model.producer_name,
         )
 
 
