@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from goldrun.diagnosis.search import smallest_set
+from goldrun.diagnosis.search import candidates_in, smallest_set
 from goldrun.flows.trial import judged_trial, trial_folder
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.diagnoses import Remedy
@@ -50,8 +50,8 @@ def search_precision(
         verdict, _ = _try(evidence, [*choice.keep_float, *kept], timed=False)
         return not (verdict.failures or verdict.unchecked)
 
-    known = {operator.name for operator in context.facts.operators.values()}
-    candidates = [name for name in ranked if name in known]
+    reference = context.reference.describe() if context.reference else context.facts
+    candidates = candidates_in(context.facts, reference, ranked)
     if candidates and (kept := smallest_set(candidates, passes, config.diagnose.search_runs)):
         verdict, last = _try(evidence, kept := [*choice.keep_float, *kept], timed=True)
         if own.timed and last.timed and not (verdict.failures or verdict.unchecked):

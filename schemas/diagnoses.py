@@ -1,5 +1,6 @@
 """The records of a diagnosis."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -27,6 +28,12 @@ FAULT_KINDS = {
     "rounding": "rounding that ruins its result",
     "unexplained": "an unexplained error",
 }
+_STEPS = {"export": "the export", "quantisation": "quantisation", "runtime": "the runtime"}
+#: Each of these classes of `torch.nn` does one thing, so its name says which operator is meant.
+_LAYERS = re.compile(
+    r"Linear|Embedding|Upsample|PixelShuffle|(Log)?Softmax|(Leaky|P)?ReLU6?|[GS]?ELU|SiLU|Mish|Sigmoid|Tanh|Softplus"
+    r"|Hard(swish|sigmoid|tanh)|(Layer|Group|RMS)Norm|(Conv(Transpose)?|(Batch|Instance)Norm|\w+(Pool|Pad))[123]d"
+)
 
 
 @dataclass(frozen=True)
@@ -54,17 +61,41 @@ class Culprit:
     step: Step | None = None
 
     @property
-    def headline(self) -> str:
+    def place(self) -> str | None:
+        """Says where in the PyTorch source it lies, if that is known."""
+        if not (self.module or self.module_type):
+            return None
+        parts = [(self.module or "the model") + (f" ({self.module_type})" if self.module_type else ""), self.line]
+        # An exporter folds a normalisation into the product before it, and files the result under the normalisation.
+        is_folded = "Norm" in (self.module_type or "") and self.op_type.startswith(("Conv", "Gemm", "MatMul"))
+        if is_folded or not _LAYERS.fullmatch(self.module_type or ""):
+            name = self.operator.rpartition("/")[2]
+            parts.append(f"operator {name}" if name.startswith(self.op_type) else f"operator {name} ({self.op_type})")
+        return ", ".join(filter(None, parts))
+
+    @property
+    def fault(self) -> str:
+        """Words the kind of fault, with the step that broke it if that is known."""
+        words = FAULT_KINDS.get(self.kind, self.kind)
+        return f"{words}, introduced by {_STEPS.get(self.step, self.step)}" if self.step else words
+
+    @property
+    def _fused_with(self) -> str:
         others = [name for name in self.piece if name != self.operator]
-        fused = f", fused with {', '.join(others) if len(others) <= 3 else f'{len(others)} more'}" if others else ""
-        return f"{self.operator} ({self.op_type}{fused}): {FAULT_KINDS[self.kind]}"
+        return ", ".join(others) if len(others) <= 3 else f"{len(others)} more"
+
+    @property
+    def headline(self) -> str:
+        fused = f", fused with {self._fused_with}" if self._fused_with else ""
+        return f"{self.place or f'{self.operator} ({self.op_type}{fused})'}: {self.fault}"
 
     @property
     def details(self) -> str:
         heirs = {0: "No tensor inherits it.", 1: "1 tensor merely inherits it."}.get(self.heirs)
         sizes = f"Its own error is {self.local_error:.2g}, where its precision allows {self.allowance:.2g}."
         heirs = heirs or f"{self.heirs} tensors merely inherit it."
-        return f"{self.evidence[:1].upper()}{self.evidence[1:]}. {sizes} {heirs}"
+        fused = f" {self.operator} is fused with {self._fused_with}." if self.place and self._fused_with else ""
+        return f"{self.evidence[:1].upper()}{self.evidence[1:]}. {sizes} {heirs}{fused}"
 
 
 @dataclass(frozen=True)

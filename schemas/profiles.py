@@ -40,6 +40,8 @@ class OperatorTime:
     origin: Origin | None = None
     #: This is the kind of core that ran it, on Ascend.
     core: str | None = None
+    #: This is the path of the PyTorch module that its main operator lies in.
+    module: str | None = None
 
 
 @dataclass(frozen=True)

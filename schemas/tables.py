@@ -61,7 +61,7 @@ CASES = _table(
     ("metrics", _TEXT, "JSON of your own metrics, by name."),
     ("golden_metrics", _TEXT, "JSON of the same for the goldens."),
     ("coverage", _REAL, "The share of the reference's tensors that were compared."),
-    ("culprits", _TEXT, "JSON of the pieces at fault: operator, type, kind, evidence, reproducer and so on."),
+    ("culprits", _TEXT, "JSON of the pieces at fault: operator, module, line, kind, step, reproducer and so on."),
     ("hidden_by_dumping", _FLAG, "The outputs fail as they ship, and pass when every tensor is dumped."),
     ("remedy", _TEXT, "JSON of what the precision search found."),
     ("history", _TEXT, "Against earlier runs: `too_short`, `steady`, `unconfirmed` (by the reruns) or `regressed`."),
@@ -135,6 +135,9 @@ TENSORS = _table(
     ("evidence", _TEXT, "The same in a sentence."),
     ("channel_axis", _COUNT, "For the first 100 culprits: axis 1 or the last, whichever concentrates the error more."),
     ("channel_errors", pa.list_(_REAL), "Along it, each index's RMS local error over the whole tensor's RMS."),
+    ("module", _TEXT, "The path of the innermost PyTorch module that makes it. The model's own is empty."),
+    ("module_types", pa.list_(_TEXT), "The classes along that path, from the model's own to that module's."),
+    ("returned_by", pa.list_(_TEXT), "The paths of the modules that return it, outermost first."),
 )
 
 OPS = _table(
@@ -166,6 +169,7 @@ OPS = _table(
         "`config`, `calibrated`, `given` (by flags) or `profile` (implied by the file); or two, joined by `and`.",
     ),
     ("note", _TEXT, "Why a figure is null, or how to read it."),
+    ("module", _TEXT, "The path of the PyTorch module that its main operator lies in. The model's own is empty."),
 )
 
 TIMINGS = _table(

@@ -9,6 +9,7 @@ import numpy as np
 from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
 from goldrun.checks.goldens.disputes import disputed_outputs
+from goldrun.checks.modules import module_columns
 from goldrun.checks.not_checked import what_is_not_checked
 from goldrun.checks.outputs.opening import judge_of
 from goldrun.checks.tensors import BatchedComparison, Pairing, TensorResult
@@ -27,8 +28,9 @@ from goldrun.tensors.operand import Operand
 _BATCHED = "The dumps are larger than profile.dump_budget_mb, so they were taken in batches and are not kept."
 
 
-def _row(result: TensorResult) -> Row:
+def _row(result: TensorResult, modules: Mapping[str, Row]) -> Row:
     return {
+        **modules.get(result.tensor, {}),
         **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status")},
         "reason": result.reason or result.remark,
         "is_output": result.is_output,
@@ -82,10 +84,10 @@ def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched:
     plan = evidence.plan
     outputs, dumps, fed = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps, evidence.inputs.folder))
     pairing, labels = _pairing(evidence, outputs, dumps, batched), np.load(plan.labels) if plan.labels else None
-    disputed = disputed_outputs(evidence.goldens, pairing)
+    disputed, modules = disputed_outputs(evidence.goldens, pairing), module_columns(context_of(plan))
     with table_writer(folder.tensor_rows, TENSORS) as add:
         verdict = reach_verdict(
-            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each)), plan.metric_code, disputed
+            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each, modules)), plan.metric_code, disputed
         )
     verdict = replace(verdict, not_checked=tuple(what_is_not_checked(evidence, verdict.coverage)))
     return replace(verdict, notes=(*verdict.notes, _BATCHED)) if batched else verdict

@@ -25,8 +25,20 @@ HUAWEI_LIMITS = {
 _LOWER_LIMITS = {"cosine_similarity", "sqnr_db"}
 
 
+class ModuleGates(Gates):
+    """A config's gates, together with what its model says about the modules that they name."""
+
+    #: This maps each pattern that names modules to the tensors that those return.
+    returned: dict[str, frozenset[str]] = {}
+
+
+def covers(gates: Gates, pattern: str, tensor: str) -> bool:
+    """Tells whether a key of `gates.tensors` names a tensor, or a module that returns it."""
+    return matches(pattern, tensor) or (isinstance(gates, ModuleGates) and tensor in gates.returned.get(pattern, ()))
+
+
 def is_named(gates: Gates, tensor: str) -> bool:
-    return any(matches(pattern, tensor) for pattern in gates.tensors)
+    return any(covers(gates, pattern, tensor) for pattern in gates.tensors)
 
 
 def is_ignored(gates: Gates, output: str) -> bool:
@@ -34,7 +46,7 @@ def is_ignored(gates: Gates, output: str) -> bool:
 
 
 def _layers(gates: Gates, tensor: str) -> list[Limits]:
-    return [gates, *(limits for pattern, limits in gates.tensors.items() if matches(pattern, tensor))]
+    return [gates, *(limits for pattern, limits in gates.tensors.items() if covers(gates, pattern, tensor))]
 
 
 def settings_for(gates: Gates, tensor: str) -> dict[str, float | None]:

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from goldrun.history.accepted import accepted_runs
-from goldrun.history.movers import circumstances, moved_operators, operator_times, stored_operator_times
+from goldrun.history.movers import (
+    circumstances,
+    moved_operators,
+    operator_modules,
+    operator_times,
+    stored_operator_times,
+)
 from goldrun.history.regression import Limit, baseline_rows, limits_from
 from goldrun.history.series import LATENCY, figures_of, read_series
 from goldrun.profiles.tree import operator_rows
@@ -94,8 +100,8 @@ def describe_regression(store: Store, past: Past, result: CaseResult, name: str)
 
     parts = [f"since {row['started_at']:%Y-%m-%d}" for row in takewhile(is_bad, reversed(past.runs))][-1:]
     if name == LATENCY and result.operators:
-        now = operator_times(operator_rows(result.operators))
-        if moved := moved_operators(stored_operator_times(store, past.baseline[-3:]), now):
+        before, rows = stored_operator_times(store, past.baseline[-3:]), operator_rows(result.operators)
+        if moved := moved_operators(before, operator_times(rows), operator_modules(rows)):
             parts.append(f"most in {', '.join(moved)}")
     (last,) = cases_of(store, past.baseline[-1]["run_id"], [result.case_id])
     if changed := circumstances(last, {**last, **case_row(result)}):

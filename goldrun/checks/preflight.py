@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from goldrun.checks.accuracy import check_labels, scores_output
 from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
+from goldrun.checks.modules import names_only_outputs
 from goldrun.checks.user_metrics import check_metrics, read_metric_code
+from goldrun.models.modules import matches_nothing, modules_of
 from goldrun.runtimes.context import BASELINE_KEY, CaseContext
 from goldrun.schemas.config.cases import Case, pointing_into
 from goldrun.schemas.config.document import Document, Key
@@ -102,13 +104,14 @@ def _check_gates(context: CaseContext, model: ModelFacts) -> None:
             problem = f"the model's output {spec.name!r} has the type {spec.dtype}, which goldrun cannot read."
             advice = "Export it as a plain tensor, or name it in gates.ignore."
             raise ConfigError(f"{problem} {advice}", key=("app", "model"))
+    modules = modules_of(context.reference.describe() if context.reference else model) if config.gates.tensors else []
     for pattern in config.gates.tensors:
         key = ("gates", "tensors", pattern)
         if any(matches(pattern, name) for name in outputs):
             continue
-        if not any(matches(pattern, name) for name in inner):
-            raise ConfigError(f"matches no tensor. {suggest(pattern, dict.fromkeys(inner), most=5)}", key=key)
-        if not config.profile.dump_samples:
+        if not any(matches(pattern, name) for name in (*inner, *modules)):
+            raise ConfigError(matches_nothing(pattern, "tensor", inner, modules), key=key)
+        if not (config.profile.dump_samples or names_only_outputs(context, pattern)):
             raise ConfigError("names an intermediate tensor. Set profile.dump_samples to 1 or more.", key=key)
 
 

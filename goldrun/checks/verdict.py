@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from goldrun.checks.accuracy import accuracy_scores
-from goldrun.checks.gates import coverage_outcomes, speed_outcomes, task_outcomes
+from goldrun.checks.gates import coverage_outcomes, covers, speed_outcomes, task_outcomes
 from goldrun.checks.outputs.plain import is_integral, judge_plainly
 from goldrun.checks.tensors import Pairing, TensorResult
 from goldrun.checks.user_metrics import metric_scores
@@ -21,7 +21,6 @@ from goldrun.schemas.records import Score, Speed, Verdict
 from goldrun.tensors.kernel import default_kernel
 from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.metrics import measure
-from goldrun.tensors.names import matches
 
 _NO_LIMITS = "every limit is switched off, so any values would pass. Set one under gates, or gate a task metric"
 
@@ -110,7 +109,7 @@ def _unchecked(tally: _Tally, pairing: Pairing) -> list[Outcome]:
     for name in tally.skipped.keys() & tally.compared:
         found[name] = f"gates.tensors names {name!r}, but {tally.skipped[name]}"
     for pattern in pairing.gates.tensors:
-        if not any(matches(pattern, name) for name in (*tally.compared, *tally.failures)):
+        if not any(covers(pairing.gates, pattern, name) for name in (*tally.compared, *tally.failures)):
             found.setdefault(pattern, f"gates.tensors names {pattern!r}, but no such tensor was compared")
     return [Outcome(f"tensors.{name}", "unchecked", reason) for name, reason in found.items()]
 

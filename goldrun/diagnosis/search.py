@@ -7,7 +7,9 @@ import numpy as np
 from goldrun.diagnosis.arithmetic import LARGEST_HALF
 from goldrun.diagnosis.replay import Replay
 from goldrun.diagnosis.sample import Finding
+from goldrun.models.modules import lineage, modules_of
 from goldrun.models.network import PRODUCTS
+from goldrun.schemas.records import ModelFacts
 
 
 def rank_operators(replay: Replay, findings: Mapping[str, Finding], *, is_int8: bool) -> list[str]:
@@ -30,6 +32,24 @@ def rank_operators(replay: Replay, findings: Mapping[str, Finding], *, is_int8: 
                 scores.get(index, (False, False, 0.0)), (overflows, finding.culprit, finding.local_error or 0)
             )
     return [network.operator(index).name for index in sorted(scores, key=lambda index: scores[index], reverse=True)]
+
+
+def candidates_in(app: ModelFacts, reference: ModelFacts, ranked: Sequence[str]) -> list[str]:
+    """Turns the reference's ranked operators into entries of `keep_float`, which goes by the app's model.
+
+    An operator that the app's model has under no such name is stood for by its module. If the exporter has fused that
+    module away, the nearest one around it serves.
+    """
+    names, modules = {each.name for each in app.operators.values()}, set(modules_of(app))
+    module_of, found = {each.name: each.module for each in reference.operators.values()}, list[str]()
+    for name in ranked:
+        if name in names:
+            found.append(name)
+        elif (module := module_of.get(name)) is not None:
+            nearest = [path for path in lineage(module) if path in modules][-1:]
+            # The model's own operators have no path that would leave its modules out, so they go by name.
+            found += nearest or (each.name for each in app.operators.values() if each.module == "")
+    return list(dict.fromkeys(found))
 
 
 def smallest_set(ranked: Sequence[str], passes: Callable[[list[str]], bool], most_runs: int) -> list[str] | None:

@@ -12,6 +12,7 @@ from goldrun.store.layout import Store
 from goldrun.store.runs import Row, read_rows
 
 _MOST_SHOWN = 3
+_TIMES = ("level", "name", "operators", "raw_time")
 _HASHES = {"model_hash": "model", "inputs_hash": "inputs", "golden_hash": "goldens", "git_commit": "commit"}
 _GROUPS = {"runtime": "runtime ", "hardware": "", "versions": "host's "}
 
@@ -41,7 +42,19 @@ def operator_times(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     return _medians((name, time_ms) for (_, name), time_ms in times.items())
 
 
-def moved_operators(before: Mapping[str, float], after: Mapping[str, float]) -> list[str]:
+def operator_modules(rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """Returns the modules that are known, under the names that `operator_times` uses."""
+    return {(row["operators"] or [row["name"]])[0]: row["module"] for row in rows if row["module"]}
+
+
+def _with_module(name: str, modules: Mapping[str, str] | None) -> str:
+    module = (modules or {}).get(name)
+    return f"{name} in {module}" if module and not name.startswith(module) else name
+
+
+def moved_operators(
+    before: Mapping[str, float], after: Mapping[str, float], modules: Mapping[str, str] | None = None
+) -> list[str]:
     """Describes the operators whose time moved furthest in the direction in which the total moved."""
     shifts = (
         {name: after.get(name, 0) - before.get(name, 0) for name in {**before, **after}} if before and after else {}
@@ -51,8 +64,8 @@ def moved_operators(before: Mapping[str, float], after: Mapping[str, float]) -> 
 
     def words(name: str) -> str:
         if name in before and name in after:
-            return f"{name} {before[name]:.3g} -> {after[name]:.3g} ms"
-        return f"{name} {'new' if name in after else 'gone'}, {abs(shifts[name]):.3g} ms"
+            return f"{_with_module(name, modules)} {before[name]:.3g} -> {after[name]:.3g} ms"
+        return f"{_with_module(name, modules)} {'new' if name in after else 'gone'}, {abs(shifts[name]):.3g} ms"
 
     return list(map(words, names[:_MOST_SHOWN]))
 
@@ -66,7 +79,8 @@ def _moved_tensors(before: Sequence[Row], after: Sequence[Row]) -> list[str]:
     moved.sort(key=lambda name: -abs(new[name] - old[name]))
     largest = abs(new[moved[0]] - old[moved[0]]) if moved else 0
     kept = [name for name in moved[:_MOST_SHOWN] if abs(new[name] - old[name]) >= 0.01 * largest]
-    return [f"{name} {old[name]:.2g} -> {new[name]:.2g}" for name in kept]
+    modules = {row["tensor"]: row["module"] for row in after}
+    return [f"{_with_module(name, modules)} {old[name]:.2g} -> {new[name]:.2g}" for name in kept]
 
 
 def circumstances(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
@@ -99,7 +113,7 @@ def _rows_of_case(store: Store, rows: Sequence[Row], table: str, *columns: str) 
 
 
 def stored_operator_times(store: Store, rows: Sequence[Row]) -> dict[str, float]:
-    return operator_times(_rows_of_case(store, rows, "ops", "level", "name", "operators", "raw_time"))
+    return operator_times(_rows_of_case(store, rows, "ops", *_TIMES))
 
 
 def changed_between(store: Store, rows: Sequence[Row]) -> list[str]:
@@ -110,9 +124,10 @@ def changed_between(store: Store, rows: Sequence[Row]) -> list[str]:
 
 def find_movers(store: Store, before: Sequence[Row], after: Sequence[Row]) -> Movers:
     """Compares the runs before a change with those after it, taking the median over each side's runs."""
-    errors = ("tensor", "local_error", "relative_euclidean_distance")
+    errors = ("tensor", "local_error", "relative_euclidean_distance", "module")
+    old, new = (_rows_of_case(store, rows, "ops", *_TIMES, "module") for rows in (before, after))
     return Movers(
-        moved_operators(stored_operator_times(store, before), stored_operator_times(store, after)),
+        moved_operators(operator_times(old), operator_times(new), operator_modules((*old, *new))),
         _moved_tensors(
             _rows_of_case(store, before, "tensors", *errors), _rows_of_case(store, after, "tensors", *errors)
         ),

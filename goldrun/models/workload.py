@@ -30,6 +30,7 @@ class CountedNode:
     note: str | None
     #: It is False for a node whose name goldrun made up.
     is_named: bool
+    module: str | None = None
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def measure_workload(graph: Graph, feed: Mapping[str, Any]) -> Workload:
         except UnknownWork as reason:
             flops, note = None, str(reason)
         writes = tuple(name for name in node.outputs if name in needed)
-        nodes.append(CountedNode(node.name, node.op_type, node.reads, writes, flops, note, node.is_named))
+        nodes.append(CountedNode(node.name, node.op_type, node.reads, writes, flops, note, node.is_named, node.module))
     return Workload(tuple(nodes), sizes, tuple(graph.outputs))
 
 

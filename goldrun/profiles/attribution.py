@@ -120,6 +120,16 @@ class _Owners:
                 self._give(index, empty[0])
         return self.held
 
+    def module_of(self, kernel: int) -> str | None:
+        """Returns its main operator's module. A kernel that only converts a tensor goes with that tensor's maker."""
+        indices, own = sorted(self.held[kernel]), self.kernels[kernel]
+        for text in () if indices else (own.name, *(own.origin.outputs if own.origin else ())):
+            if stem := _known_prefix(text, self.known):
+                indices.append(self.named[stem] if stem in self.named else self.producers[stem])
+        nodes = (self.nodes[index] for index in indices if self.nodes[index].module is not None)
+        main = max(nodes, key=lambda node: (is_product(node.op_type), node.flops or 0), default=None)
+        return main.module if main else None
+
 
 def _only_moves(kernel: OperatorTime) -> bool:
     return kernel.origin is not None and (kernel.op_type in MOVES or bool(_CONVERTS.search(kernel.name)))
@@ -151,7 +161,8 @@ def with_work(profile: OperatorProfile, workload: Workload) -> OperatorProfile:
     def estimated(index: int, kernel: OperatorTime) -> OperatorTime:
         indices, origin = sorted(held[index]), kernel.origin
         nodes = [workload.nodes[each] for each in indices]
-        kernel = replace(kernel, operators=tuple(node.name for node in nodes), origin=None)
+        names = tuple(node.name for node in nodes)
+        kernel = replace(kernel, operators=names, module=owners.module_of(index), origin=None)
         if kernel.flops is not None:
             return kernel
         if not nodes and origin and _only_moves(profile.operators[index]):

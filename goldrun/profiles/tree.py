@@ -1,6 +1,7 @@
 """The one profile model: operators from any source, summed into a tree with op_profile's six metrics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from goldrun.runtimes.recording import LEAVES, Recording, nullable, reals, recording_of, sums
+from goldrun.runtimes.recording import Recording, nullable, reals, recording_of, sums
 from goldrun.schemas.profiles import PS_PER_S, OperatorProfile, Peaks
 from goldrun.schemas.tables import OPS
 
@@ -46,7 +47,7 @@ def _rows(columns: Mapping[str, Any], **same: Any) -> pa.Table:
 
 
 def _leaf_rows(leaves: pa.Table) -> pa.Table:
-    return _rows(dict(zip(LEAVES.names, leaves.columns, strict=True)))
+    return _rows(dict(zip(leaves.column_names, leaves.columns, strict=True)))
 
 
 def _with_ratios(tree: pa.Table, peaks: Peaks, relative: Sequence[str]) -> pa.Table:
@@ -99,5 +100,7 @@ def build_tree(recording: Recording) -> pa.Table:
 
 
 def operator_rows(profile: OperatorProfile) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = build_tree(recording_of(profile)).to_pylist()
+    recording, modules = recording_of(profile), pa.array([each.module for each in profile.operators], pa.string())
+    leaves = recording.leaves.append_column(OPS.field("module"), modules)
+    rows: list[dict[str, Any]] = build_tree(replace(recording, leaves=leaves)).to_pylist()
     return rows

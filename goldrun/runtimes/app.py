@@ -5,16 +5,16 @@ import statistics
 import time
 from dataclasses import replace
 
+from goldrun.models.modules import matches_nothing, modules_of, results_of
 from goldrun.models.recipe import recipe_of, with_absorbed_activations
 from goldrun.schemas.config.apps import AppConfig, ModelChoice
 from goldrun.schemas.config.root import ProfileConfig
-from goldrun.schemas.errors import ConfigError, DeviceError, suggest
+from goldrun.schemas.errors import ConfigError, DeviceError
 from goldrun.schemas.executions import Dump, Execution, Exported, Form, Profile, Round, Time, Turns
 from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
-from goldrun.tensors.names import names_operator
 
 #: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
 _RUNS_IN_A_TURN = 10
@@ -57,8 +57,9 @@ class CaseApp:
             raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
         operators, key = [operator.name for operator in facts.operators.values()], ("app", "keep_float")
         for pattern in choice.keep_float:
-            if not any(names_operator(pattern, name) for name in operators):
-                raise ConfigError(f"{pattern!r} matches no operator. {suggest(pattern, operators, most=5)}", key=key)
+            if not results_of(facts, [pattern]):
+                problem = matches_nothing(pattern, "operator", operators, modules_of(facts))
+                raise ConfigError(f"{pattern!r} {problem}", key=key)
         if choice.keep_float and facts.precision != "fp32":
             raise ConfigError(f"needs a float32 model, and this one is {facts.precision}.", key=key)
 

@@ -86,7 +86,7 @@ class ModelAppConfig(AppConfig):
     precision: PrecisionField | None = None
     """`fp32`, `fp16`, `bf16` or `int8`. The default is the model's own."""
     keep_float: Annotated[list[str], ONE_OR_MORE] = []
-    """Operators, by name or pattern, that stay in float32 at a lower precision."""
+    """Operators or PyTorch modules, by name or pattern, that stay in float32 at a lower precision."""
     runtime: Annotated[str, AfterValidator(_runtime), Field(examples=list(MODEL_RUNTIMES))] = "onnxruntime"
     """`onnxruntime`, `openvino`, or one that a plugin adds."""
     provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"

@@ -70,7 +70,7 @@ class Gates(Limits):
     preset: Annotated[Preset, one_of(Preset)] = "default"
     """`default` (by precision) or `huawei` (the vendor's five published limits)."""
     tensors: dict[str, Limits] = {}
-    """Limits by tensor name or pattern (`*`, `?`); later ones win. A tensor named here decides the verdict."""
+    """Limits by tensor name, module path or pattern (`*`, `?`); later ones win. What is named decides the verdict."""
     ignore: Annotated[list[str], ONE_OR_MORE] = []
     """Outputs, by name or pattern, that decide nothing."""
     top1: Fraction | None = None

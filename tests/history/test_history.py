@@ -53,6 +53,17 @@ def test_history_dates_each_step_once_with_what_moved(project, stored):
     assert "Did you mean 'net'" in project.cli("history", "nett", "--store", "store").stderr
 
 
+def test_what_moved_is_shown_with_its_module_although_earlier_runs_had_none(project):
+    for night, module in enumerate((None, "stem.conv")):
+        op = {"level": "op", "name": "node_3", "raw_time": 6e9 + 2e9 * night}
+        tensor = {"tensor": "conv2d", "local_error": 1e-4 + 1e-2 * night}
+        ops, tensors = ([row | {"case_id": "host", "module": module}] for row in (op, tensor))
+        write_report(project.store, night, [case(latency_p50_ms=6.0 + 2 * night)], ops=ops, tensors=tensors)
+    shown = project.call("diff", "previous", "latest", "--store", "store").stdout
+    assert "node_3 in stem.conv 6 -> 8 ms" in shown
+    assert "conv2d in stem.conv 0.0001 -> 0.01" in shown
+
+
 def test_diff_shows_both_sides_and_a_case_that_vanished(project, stored):
     lines = project.cli("diff", "20240102", "latest", "--store", "store").stdout.splitlines()
     assert lines[0] == f"A is {stored[1]}, and B is {stored[-1]}."

@@ -146,6 +146,57 @@ def test_a_failure_leads_to_its_operator_in_a_table_that_sorts_and_filters(page)
     expect(page.locator("#gaps")).to_contain_text("Nothing was compared")
 
 
+def test_a_model_without_modules_has_no_tree_of_them(page):
+    page.locator(".problem .sentence").first.click()
+    expect(page.locator("#tensors")).to_be_visible()
+    assert page.locator("#modules").count() == 0
+
+
+def test_the_tree_of_modules_folds_error_and_time_and_opens_down_to_the_culprit(page, report):
+    odd = "<img src=x onerror=alert(1)>"
+    made = [  # Each has a module, the classes down to it, the modules that return it, its error and its local error.
+        ("stem.conv", ["Net", "Stem", "Conv2d"], ["stem", "stem.conv"], 1e-6, 1e-6),
+        (f"layers.0.{odd}", ["Net", None, "Block", odd], [f"layers.0.{odd}"], 0.5, 0.25),
+        ("layers.0", ["Net", None, "Block"], ["layers.0"], 0.125, 1e-7),
+        ("layers.1.fc", ["Net", None, "Block", "Linear"], ["", "layers", "layers.1", "layers.1.fc"], math.nan, None),
+    ]
+    keys = ("module", "module_types", "returned_by", "relative_euclidean_distance", "local_error")
+    tensors = [
+        {"case_id": "host", "tensor": f"t{n}", "sample": 0, "position": n, **dict(zip(keys, row, strict=True))}
+        for n, row in enumerate(made)
+    ]
+    times = {"stem.conv": 1e9, f"layers.0.{odd}": 2e9, "layers.0": 1e9, "layers.1.fc": 4e9, None: 2e9}
+    ops = [{"level": "total", "raw_time": 2e10}, {"level": "category", "name": "Conv", "raw_time": 1e10}]
+    ops += [{"level": "op", "name": "kernel", "module": module, "raw_time": time} for module, time in times.items()]
+    culprit = CULPRIT | {"operator": "node_7", "tensor": "t1", "module": f"layers.0.{odd}", "module_type": "Conv2d"}
+    cases = [case(status="failed", reason="too far", culprits=[culprit | {"line": "net.py:9", "step": "runtime"}])]
+    store = Store(report / "other store")  # The page may load only what lies below the report.
+    folder = write_report(store, 0, cases, tensors=tensors, ops=[row | {"case_id": "host"} for row in ops])
+    render(store, folder, folder)
+    page.goto(f"{(folder / 'report.html').as_uri()}#case=host")
+
+    def rows():
+        return [row.locator("td").all_text_contents()[:4] for row in page.locator("#modules tbody tr").all()]
+
+    fault = "one bad channel, introduced by the runtime"
+    expect(page.locator("section.culprit h2")).to_have_text(f"At fault: layers.0.{odd} (Conv2d), net.py:9: {fault}")
+    assert rows() == [
+        ["the modelNet", "NaN", "0.25", "100.0%"],
+        ["stemStem", "1.0e-6", "1.0e-6", "10.0%"],
+        ["layers", "NaN", "0.25", "70.0%"],
+        ["0Block", "0.13", "0.25", "30.0%"],
+        [f"{odd}{odd}✕ {fault}", "0.5", "0.25", "20.0%"],
+        ["1Block", "NaN", "–", "40.0%"],  # noqa: RUF001
+    ]
+    expect(page.locator("#modules")).to_contain_text("20.0% of the time was traced to no module.")
+    page.locator("#modules").get_by_role("button", name="layers").click()
+    assert [row[0] for row in rows()] == ["the modelNet", "stemStem", "layers✕ 1 culprit inside"]
+    page.locator("#modules tbody tr").last.get_by_role("button", name="0.25").click()
+    expect(page.locator("#tensors tr[aria-current]")).to_contain_text("t1")
+    page.get_by_role("button", name="Open all").click()
+    assert len(rows()) == 8
+
+
 def test_junit_keeps_failures_errors_and_waivers_apart(report):
     (suite,) = ElementTree.parse(report / "junit.xml").getroot()
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["100", "1", "1", "1"]

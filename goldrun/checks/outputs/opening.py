@@ -1,5 +1,6 @@
 """Makes a case's judge."""
 
+from goldrun.checks.modules import gates_of
 from goldrun.checks.outputs.judge import OutputJudge
 from goldrun.checks.outputs.precisions import Precisions
 from goldrun.checks.outputs.reference import Reference
@@ -40,4 +41,4 @@ def judge_of(evidence: Evidence, goldens: TensorFolder) -> OutputJudge:
         except GoldrunError:  # The goldens come from elsewhere, and the app's model has operators of a vendor's.
             return None
 
-    return OutputJudge(goldens, context.config.gates, precisions_of(evidence), open_reference)
+    return OutputJudge(goldens, gates_of(context), precisions_of(evidence), open_reference)

@@ -13,6 +13,7 @@ import onnx
 import onnxruntime
 
 from goldrun.models.copies import MODEL_FOLDER, copy_model, fixed_copy
+from goldrun.models.modules import results_of
 from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
 from goldrun.models.onnx.facts import load_model
 from goldrun.models.onnx.graph import OnnxGraph
@@ -27,7 +28,6 @@ from goldrun.schemas.records import Build, Entry, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.process import run_process
-from goldrun.tensors.names import names_operator
 
 _UNFED = ("string", "sequence", "map", "optional", "sparse", "bfloat16", "float8", "float4", "int4", "int2")
 _WEIGHT_BITS = {"int8": 8, "symmetric-int8": 8, "narrow-int8": 7}
@@ -165,9 +165,7 @@ class OnnxModel:
     def _lowered(self, form: Form) -> tuple[Entry, Path]:
         facts, calibration = self._facts, form.calibration if form.lowering in _WEIGHT_BITS else None
         # An operator goes by its results here. Unlike operators' names, those are unique.
-        kept = [
-            name for name, op in facts.operators.items() if any(names_operator(x, op.name) for x in form.keep_float)
-        ]
+        kept = results_of(facts, form.keep_float)
 
         def make(folder: Path) -> None:
             (target := folder / MODEL_FOLDER).mkdir()

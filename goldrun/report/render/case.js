@@ -24,9 +24,11 @@ function caseHeader(data) {
 
 function culpritCard(culprit, channels, isFollowed) {
   const others = culprit.piece.filter((name) => name !== culprit.operator), own = channels.find((each) => each.tensor === culprit.tensor);
-  const card = section(null, `At fault: ${culprit.operator} (${culprit.op_type}), with ${culprit.words}`, pair(
+  const operator = `${culprit.operator} (${culprit.op_type})`;
+  const card = section(null, `At fault: ${culprit.place ? `${culprit.place}:` : `${operator}, with`} ${culprit.words}`, pair(
     facts([
       ["evidence", culprit.evidence],
+      ...(culprit.place ? [["operator", operator]] : []),
       ["tensor", `${culprit.tensor}, on sample ${culprit.sample}`],
       ...(others.length ? [["fused with", listed(others, 12)]] : []),
       ["its own error", `${number(culprit.local_error ?? "Infinity", 2)}, where its precision allows ${number(culprit.allowance, 2)}`],
@@ -85,7 +87,7 @@ function gapSection(tensors) {
 function casePage(data, followed) {
   const tensors = rowsOf(data.tensors), [table, reveal] = tensorTable(tensors), rest = data.culprits.length - MOST_CULPRITS;
   const cards = data.culprits.slice(0, MOST_CULPRITS).map((each) => culpritCard(each, data.channels ?? [], each.tensor === followed));
-  const row = followed == null ? null : reveal(followed);
+  const row = followed == null ? null : reveal(followed), follow = (tensor) => reveal(tensor)?.scrollIntoView({ block: "center" });
   const parts = [
     element("nav", null, element("a", { href: "#" }, "← All cases")),
     caseHeader(data), ...cards,
@@ -94,7 +96,8 @@ function casePage(data, followed) {
     data.validation && section("validation", "Against the baseline", validationFacts(data.validation)),
     tensors.length > 1 && tensors.some((each) => each.relative_euclidean_distance) && section("errors", "Error along the network",
       hint("Accumulated error is against the golden. Local error is the operator's own, from a replay on the device's inputs. An error of 0 is " + (tensors.length > 40 ? "left out." : "drawn at 1e-9.")),
-      errorChart(tensors, (tensor) => reveal(tensor)?.scrollIntoView({ block: "center" }))),
+      errorChart(tensors, follow)),
+    data.modules.length > 0 && moduleSection(data, follow),
     tensors.length > 0 && section("tensors", "Tensors", hint("Each on its most telling sample. Outputs decide the verdict, and the rest explain it."), table),
     ...profileSections(data), trendSection(data), gapSection(tensors),
     section("provenance", "Provenance", facts(data.provenance)),

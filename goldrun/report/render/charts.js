@@ -99,7 +99,7 @@ function errorChart(tensors, reveal) {
     trace("accumulated error", having(keys[0]), keys[0], { mode, line: { color: colour("first"), width: isLarge ? 1.3 : 2 }, marker: { size: 5 } }),
     trace("local error", having(keys[1]), keys[1], { mode: isLarge ? "markers" : mode, line: { color: colour("second"), width: 1.2, dash: "dash" }, marker: { size: isLarge ? 4 : 5, symbol: "square", color: colour("second") } }),
     trace("culprit", culprits, keys[1], {
-      mode: culprits.length > 5 ? "markers" : "markers+text", text: culprits.map((row) => inert(row.op)), textposition: "top center",
+      mode: culprits.length > 5 ? "markers" : "markers+text", text: culprits.map((row) => inert(row.module || row.op)), textposition: "top center",
       textfont: { color: colour("failed"), weight: 700 }, marker: { symbol: "x", size: 14, color: colour("failed") },
     }),
   ].filter((each) => each.x.length), {

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldrun.history.series import Series, figures_of
-from goldrun.report.render.stored import StoredRun, figures_in_words, parsed
-from goldrun.schemas.diagnoses import FAULT_KINDS
+from goldrun.report.render.modules import module_tree
+from goldrun.report.render.stored import StoredRun, culprit_of, figures_in_words, parsed
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.tables import TABLES
 from goldrun.store.runs import Row, conformed, opened_table, status_of
@@ -20,11 +20,11 @@ from goldrun.system.progress import log
 _TENSOR_COLUMNS = (
     *("tensor", "sample", "position", "op", "op_type", "is_output", "status", "reason", "dtype", "shape", "culprit"),
     *("relative_euclidean_distance", "cosine_similarity", "max_absolute_error", "local_error", "allowance"),
-    *("diagnosis", "channel_axis", "channel_errors"),
+    *("diagnosis", "module", "module_types", "returned_by", "channel_axis", "channel_errors"),
 )
 _OP_COLUMNS = (
     *("level", "name", "op_type", "count", "time", "raw_time", "raw_flops", "utilization", "waste", "intensity"),
-    *("bound", "flops_source", "peak_flops", "peak_bandwidth", "peak_source", "note"),
+    *("bound", "flops_source", "peak_flops", "peak_bandwidth", "peak_source", "note", "module"),
 )
 _PROVENANCE = (
     *("run_id", "case_id", "started_at", "precision", "effective_precision", "samples", "synthetic_inputs", "runtime"),
@@ -130,7 +130,8 @@ def _provenance(row: Row) -> list[tuple[str, str]]:
 
 
 def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
-    culprits = [each | {"words": FAULT_KINDS.get(each["kind"], each["kind"])} for each in parsed(row, "culprits") or ()]
+    stored = parsed(row, "culprits") or ()
+    culprits = [each | {"words": culprit_of(each).fault, "place": culprit_of(each).place} for each in stored]
     numbers = ("latency_p50_ms", "latency_p95_ms", "load_ms", "first_inference_ms", "peak_memory_mb")
     return {
         **{
@@ -143,6 +144,10 @@ def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
         "trends": _trends(run.series[row["case_id"]]),
         "provenance": _provenance(row),
     }
+
+
+def _rows(columns: dict[str, list[Any]]) -> Iterator[Row]:
+    return (dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True))
 
 
 def case_details(run: StoredRun) -> Iterator[dict[str, Any]]:
@@ -163,4 +168,8 @@ def case_details(run: StoredRun) -> Iterator[dict[str, Any]]:
             if (found := waiting[index]) and found[0] == row["case_id"]:
                 details |= describe(found[1])
                 waiting[index] = next(tables, None)
+        tensors = details.get("tensors", {})
+        details["modules"] = module_tree(_rows(tensors), _rows(details.get("ops", {})), details["culprits"])
+        for name in ("module_types", "returned_by"):  # Only the tree needs these.
+            tensors.pop(name, None)
         yield details

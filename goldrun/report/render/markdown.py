@@ -8,6 +8,8 @@ from goldrun.store.runs import status_of
 
 #: These limits keep the summary under GitHub's 65,536 characters for a comment.
 _MOST_PROBLEMS, _MOST_CASES, _MOST_NOTES, _LONGEST_TEXT = 10, 50, 10, 300
+#: A source's line is left as it can be copied, unless its number is the name of an emoji.
+_LINE_NUMBER = r"(?<=\.py):(?!100:|1234:)\d+\b"
 
 
 def as_text(text: object) -> str:
@@ -15,7 +17,7 @@ def as_text(text: object) -> str:
     line = re.sub(r"[\s\x00-\x1f\x7f]+", " ", str(text)).strip()
     line = line if len(line) <= _LONGEST_TEXT else f"{line[:_LONGEST_TEXT]}…"
     line = re.sub(r"[\\`*\[\]|~<>&$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]|(?<=^\d)[.)](?= )", r"\\\g<0>", line)
-    return re.sub(r"(?i)@|[#:](?=[\w/])(?!\d+\W*$)|#(?=\d)|www(?=\.)", "\\g<0>&#8203;", line)
+    return re.sub(rf"(?i)@|(?!{_LINE_NUMBER})[#:](?=[\w/])(?!\d+\W*$)|#(?=\d)|www(?=\.)", "\\g<0>&#8203;", line)
 
 
 def _row(cells: Iterable[str]) -> str:

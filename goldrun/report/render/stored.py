@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from goldrun.history.series import Series, read_series
 from goldrun.report.summary import count_in_words, not_checked_by_case, notes_by_case, shown_ms
-from goldrun.schemas.diagnoses import FAULT_KINDS
+from goldrun.schemas.diagnoses import Culprit
 from goldrun.schemas.tables import CASES
 from goldrun.store.layout import Store
 from goldrun.store.runs import Row, read_file, run_ids, status_of
@@ -24,6 +24,12 @@ _SEVERITY = ("failed", "error", "waived", "passed")
 
 def parsed(row: Row, column: str) -> Any:
     return json.loads(row[column] or "null")
+
+
+def culprit_of(stored: Row) -> Culprit:
+    """Reads an entry of the `culprits` column, which an earlier version wrote with fewer keys."""
+    values: dict[str, Any] = {field.name: stored.get(field.name) for field in fields(Culprit)}
+    return Culprit(**values)
 
 
 def figures_in_words(row: Row) -> dict[str, str]:
@@ -76,13 +82,17 @@ def _problem(row: Row, series: Series) -> Problem | None:
         first, *rest = reasons
         more = rest[-2:] if status == "error" else rest[:2]
         return Problem(status, first.removesuffix(":"), (*more, *since), [row])
-    first = culprits[0]
-    kind = FAULT_KINDS.get(first["kind"], first["kind"])
-    sentence = f"{first['operator']} ({first['op_type']}) is at fault: {kind}."
-    if status == "passed":
-        sentence = f"The outputs pass, although {sentence}"
+    culprit = culprit_of(first := culprits[0])
+    if culprit.place:
+        lead = "The outputs pass, but look at" if status == "passed" else "At fault:"
+        sentence = f"{lead} {culprit.place}: {culprit.fault}."
+    else:
+        lead = "The outputs pass, although " if status == "passed" else ""
+        sentence = f"{lead}{culprit.operator} ({culprit.op_type}) is at fault: {culprit.fault}."
     if len(culprits) > 1:
-        sentence += " So is 1 more operator." if len(culprits) == 2 else f" So are {len(culprits) - 1} more."
+        more_words = "1 more operator is" if len(culprits) == 2 else f"{len(culprits) - 1} more operators are"
+        likewise = "So is 1 more operator." if len(culprits) == 2 else f"So are {len(culprits) - 1} more."
+        sentence += f" {more_words} at fault." if culprit.place else f" {likewise}"
     # A gate's name keeps its small letter.
     effects = (re.sub("^output", "Output", f"{reason}.") for reason in reasons[:1])
     details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", *effects

@@ -7,9 +7,10 @@ const numeric = (title, key, format = number) => ({ title, key, kind: "number", 
 const cellsOf = (columns, row) => columns.map(({ key, kind, show }) => element("td", { class: kind }, show ? show(row) : row[key]));
 const framed = (headings, body) => element("div", { class: "scroll" }, element("table", null, element("thead", null, element("tr", null, headings)), body));
 const headingsOf = (columns) => columns.map(({ title, kind }) => element("th", { class: kind }, title));
+const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${100 * Math.min(Math.max(value ?? 0, 0), 1)}%` }));
 
 /** A long name loses its start, as names differ most at their ends. */
-const shortened = (name) => element("span", { class: "name", title: name }, element("bdi", null, name));
+const shortened = (name, title = name) => element("span", { class: "name", title }, element("bdi", null, name));
 
 const TENSOR_COLUMNS = [
   numeric("#", "position"),
@@ -25,6 +26,12 @@ const TENSOR_COLUMNS = [
   { title: "status", key: "status", kind: "short", show: (row) => element("span", { title: row.reason }, VERDICTS[row.status]) },
   { title: "diagnosis", key: "diagnosis", kind: "short", show: (row) => (row.culprit ? `culprit: ${row.diagnosis}` : row.diagnosis?.replace("_", " ")) },
 ];
+
+/** Where modules are known, they take the place of the operators' names, which an exporter made up. */
+const MODULE_COLUMN = {
+  title: "module", key: "module", kind: "short",
+  show: (row) => (row.module ? shortened(row.module, `${row.module}, operator ${row.op}`) : shortened(row.op)),
+};
 
 const FILTERS = {
   "all tensors": () => true,
@@ -43,25 +50,26 @@ function ordered(rows, { key, kind }, direction) {
 
 /** The table, and a function that turns to one tensor's row. */
 function tensorTable(rows) {
-  let column = TENSOR_COLUMNS[0], direction = 1, page = 0, current = null, shown = rows;
+  const hasModules = rows.some((row) => row.module), columns = TENSOR_COLUMNS.map((each) => (hasModules && each.key === "op" ? MODULE_COLUMN : each));
+  let column = columns[0], direction = 1, page = 0, current = null, shown = rows;
   const body = element("tbody"), count = element("span", { class: "hint", role: "status" });
   const search = element("input", { type: "search", placeholder: "Search by name, type or diagnosis", "aria-label": "Search", oninput: select });
   const filter = element("select", { "aria-label": "Show", onchange: select }, Object.keys(FILTERS).map((name) => element("option", null, name)));
   const [back, on] = [["Previous", -1], ["Next", 1]].map(([label, step]) => element("button", { onclick: () => turn(page + step) }, label));
-  const headings = TENSOR_COLUMNS.map((each) => element("th", { class: each.kind }, element("button", { onclick: () => sortBy(each) }, each.title)));
+  const headings = columns.map((each) => element("th", { class: each.kind }, element("button", { onclick: () => sortBy(each) }, each.title)));
 
   function turn(to) {
     const first = (page = to) * PAGE_ROWS, last = Math.min(first + PAGE_ROWS, shown.length);
     body.replaceChildren(...shown.slice(first, last).map((row) =>
-      element("tr", { class: row.culprit && "culprit", "aria-current": row.tensor === current }, cellsOf(TENSOR_COLUMNS, row))));
+      element("tr", { class: row.culprit && "culprit", "aria-current": row.tensor === current }, cellsOf(columns, row))));
     count.textContent = shown.length > PAGE_ROWS ? `${first + 1} to ${last} of ${counted(shown.length, "tensor")}` : counted(shown.length, "tensor");
     [back.disabled, on.disabled] = [!first, last === shown.length];
     back.hidden = on.hidden = shown.length <= PAGE_ROWS;
   }
   function select() {
-    const words = search.value.toLowerCase().split(/\s+/), text = (row) => [row.tensor, row.op, row.op_type, row.diagnosis].join("\n").toLowerCase();
+    const words = search.value.toLowerCase().split(/\s+/), text = (row) => [row.tensor, row.op, row.module, row.op_type, row.diagnosis].join("\n").toLowerCase();
     shown = ordered(rows.filter((row) => FILTERS[filter.value](row) && words.every((word) => text(row).includes(word))), column, direction);
-    headings.forEach((heading, index) => heading.setAttribute("aria-sort", TENSOR_COLUMNS[index] !== column ? "none" : direction > 0 ? "ascending" : "descending"));
+    headings.forEach((heading, index) => heading.setAttribute("aria-sort", columns[index] !== column ? "none" : direction > 0 ? "ascending" : "descending"));
     turn(0);
   }
   function sortBy(chosen) {
@@ -85,10 +93,9 @@ function operatorTree(rows) {
   for (const row of rows.slice(1)) row.level === "op" ? groups.at(-1).children.push(row) : groups.push({ ...row, children: [] });
   let key = "time", most = FIRST_CATEGORIES;
   const all = element("button", { onclick: () => ((most = Infinity), all.remove(), draw()) }, `Show all ${groups.length} categories`);
-  const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${100 * Math.min(Math.max(value ?? 0, 0), 1)}%` }));
   const toggle = (row) => element("button", { "aria-expanded": String(open.has(row)), onclick: () => (open.delete(row) || open.add(row), draw()) }, row.name);
   const columns = [
-    { title: "operator", show: (row) => element("span", { title: row.note }, row.children?.length ? toggle(row) : row.name) },
+    { title: "operator", show: (row) => element("span", { title: row.note }, row.children?.length ? toggle(row) : row.name, row.module && element("small", null, ` ${row.module}`)) },
     { title: "share", kind: "number", show: (row) => [share(row[key]), bar(row[key])] },
     numeric("ms", "raw_time", (ps) => number(ps == null ? null : ps / 1e9)),
     numeric("runs", "count"),
