@@ -106,6 +106,18 @@ def test_the_operators_of_a_function_belong_to_the_module_that_calls_it(project)
         assert [each.module for each in operators] == ["encoder.act"] * 2
 
 
+def test_both_branches_of_a_decoder_that_optimum_merged_have_modules(project):
+    branch = 'g () => (float[2] "/act/Relu_output_0") { ["/act/Relu"] "/act/Relu_output_0" = Relu(x) }'
+    model = make_model(
+        f"""m (float[2] x, bool c) => (float[2] y) {{
+            ["optimum::if"] y = If<then_branch = {branch}, else_branch = {branch}>(c)
+        }}"""
+    )
+    model.producer_name = "optimum-onnx"
+    onnx.save(model, project.folder / "model.onnx")
+    assert [each.module for each in opened(project).describe().operators.values()] == [None, "act", "act"]
+
+
 @pytest.mark.parametrize(
     ("name", "producer", "module"),
     [

@@ -29,6 +29,15 @@ def _bind_attributes(node: NodeProto, given: Mapping[str, AttributeProto]) -> No
         _bind_attributes(inner, given)
 
 
+def _with_metadata_of(call: NodeProto, node: NodeProto) -> NodeProto:
+    """The call knows where in the source it was made, and the function's nodes do not."""
+    del node.metadata_props[:]
+    node.metadata_props.extend(call.metadata_props)
+    if all(entry.key != CALL_KEY for entry in call.metadata_props):
+        node.metadata_props.add(key=CALL_KEY, value=call.name)
+    return node
+
+
 def _body_of(call: NodeProto, function: FunctionProto) -> Iterator[NodeProto]:
     """Yields the function's nodes as this call runs them. They and their tensors are named after the call."""
     made = [name for node in function.node for name in node.output if name]
@@ -42,15 +51,10 @@ def _body_of(call: NodeProto, function: FunctionProto) -> Iterator[NodeProto]:
         copy = renamed(node, names)
         copy.name = f"{call.name}/{operator_name(node, index)}"
         _bind_attributes(copy, given)
-        # The call knows where in the source it was made, and the function's nodes do not.
-        del copy.metadata_props[:]
-        copy.metadata_props.extend(call.metadata_props)
-        if all(entry.key != CALL_KEY for entry in call.metadata_props):
-            copy.metadata_props.add(key=CALL_KEY, value=call.name)
-        yield copy
+        yield _with_metadata_of(call, copy)
     for own, name in results:
         if names[own] != name:  # It hands on an input, or gives one result twice.
-            yield helper.make_node("Identity", [names[own]], [name], f"{call.name}/{name}")
+            yield _with_metadata_of(call, helper.make_node("Identity", [names[own]], [name], f"{call.name}/{name}"))
 
 
 def _inline(graph: GraphProto, functions: Functions) -> None:

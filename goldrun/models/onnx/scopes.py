@@ -15,6 +15,7 @@ _PRODUCERS = ("pytorch", "onnx", "optimum")
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _FURTHER_CALL = re.compile(r"(.+)_([1-9]\d{0,8})")
 #: `open_up` names a node of a branch or a loop after its owner, where its own name is missing or taken.
+_OWNER_OF_A_NAMED_NODE = re.compile(r"^.*/(then_branch|else_branch|body)/(?=/)")
 _IN_A_BODY = re.compile(r"(/(If|Loop|Scan)(_\d+)?)/(then_branch|else_branch|body)/.*")
 
 #: These are the parts of a node's name between its slashes, without the last.
@@ -33,7 +34,9 @@ def metadata(node: NodeProto, key: str) -> str:
 
 def scope_of(node: NodeProto) -> Scope | None:
     name = metadata(node, CALL_KEY) or node.name
-    if not (isinstance(name, str) and name.startswith("/") and is_name(name)):
+    if not (isinstance(name, str) and is_name(name)):
+        return None
+    if not (name := _OWNER_OF_A_NAMED_NODE.sub("", name)).startswith("/"):
         return None
     parts = tuple(_IN_A_BODY.sub(r"\1", name).split("/")[1:-1])
     return parts if all(atom for part in parts for atom in part.split(".")) else None
