@@ -5,12 +5,14 @@ KERNEL := $(wildcard goldrun/tensors/kernel/*.[ch])
 # The tools for the tests are compiled as they are imported, which must then happen only once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tools test faults lint bench
+.PHONY: demo tools toolchains test faults lint bench
 
 demo: .venv/installed
 	$(BIN)/goldrun demo
 
 tools: .venv/installed-dev .venv/msaccucmp/installed .venv/xprof/installed .venv/papi/installed
+
+toolchains: .venv/installed-toolchains
 
 test: tools
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
@@ -38,6 +40,13 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml setup.py constraints.txt $(KERNEL) | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@ .venv/installed
+
+# Without these, the tests of PyTorch and of the vendors' toolchains skip. PyTorch comes first and through pip, which
+# may have been told of a build for the CPU; uv would fetch several GB of CUDA.
+.venv/installed-toolchains: constraints.txt .venv/installed-dev
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,ncnn,qnn]'
+	touch $@
 
 # Huawei's own tool, for the tests and benchmarks to compare with. Its other dependencies serve other commands.
 .venv/msaccucmp/installed: constraints.txt | $(BIN)/pip

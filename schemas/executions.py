@@ -11,7 +11,9 @@ from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
 
 #: How a model's arithmetic is rewritten for an export. docs/plugins.md describes each.
-Lowering = Literal["source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "symmetric-int8"]
+Lowering = Literal[
+    "source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "wide-int8", "symmetric-int8"
+]
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,10 @@ class Capabilities:
     counts_in_process: bool = False
     #: These settings of the app make it rewrite the model less than it does now. The plainest comes last.
     plainer_settings: Sequence[Mapping[str, str]] = ()
+    #: It quantises a float export by itself, and gives a tapped one the scales of the build that ships.
+    keeps_scales: bool = False
+    #: An int8 build's activations can have so many bits.
+    activation_bits: tuple[int, ...] = (8,)
 
 
 @dataclass(frozen=True)
@@ -156,3 +162,5 @@ class Calibration:
     precision: Precision
     #: Whether their int8 products must be signed with zero points of 0, and quantise their own weights.
     symmetric: bool = False
+    #: This starts the runner's calibration. By default, that runs on the device's own Python.
+    command: tuple[str, ...] = ()

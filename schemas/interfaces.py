@@ -253,6 +253,16 @@ class DescribingRuntime(Protocol):
 
 
 @runtime_checkable
+class TappingRuntime(Protocol):
+    """A runtime that leaves out the taps which it cannot build, and lists them in `Build.untapped`."""
+
+    def build_with_taps(
+        self, export: Callable[[Sequence[str]], Exported], taps: Sequence[str], inputs: InputSet
+    ) -> Build:
+        """`export` gives the model with some of the taps."""
+
+
+@runtime_checkable
 class AlternatingRuntime(Protocol):
     """A runtime that can time two builds in one process, which tells smaller differences apart."""
 

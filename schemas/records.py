@@ -124,6 +124,12 @@ class Build:
     recipe: Path | None = None
     #: It is False where the precision is the model's own, because the config names none.
     is_precision_asked: bool = True
+    #: This is the size of its files, without those that goldrun adds.
+    size_bytes: int | None = None
+    #: This file has what the converter printed.
+    log: Path | None = None
+    #: This says why each of these tensors is missing from a tapped build.
+    untapped: dict[str, str] = field(default_factory=dict)
 
     @property
     def gate_precision(self) -> Precision:

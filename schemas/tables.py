@@ -79,6 +79,7 @@ CASES = _table(
     ("model_hash", _TEXT, "SHA-256 over the model and its external weights."),
     ("inputs_hash", _TEXT, "SHA-256 over the inputs."),
     ("build_hash", _TEXT, "SHA-256 over the build's files."),
+    ("build_bytes", _COUNT, "The size of the build's files."),
     ("golden_hash", _TEXT, "SHA-256 over the goldens."),
     ("golden_model_hash", _TEXT, "As `model_hash`, for the reference or approved model."),
     ("build_cached", _FLAG, "The build was reused."),

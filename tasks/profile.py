@@ -21,7 +21,8 @@ def time_app(deployed: Deployment) -> Timed:
     with at_site(deployed.lease) as site:
         timing, outputs = app.time(site, deployed.build, trial.inputs, trial.timing)
     device, capabilities = trial.plan.config.devices[trial.plan.case.device], app.capabilities
-    emulated = capabilities.emulated_timing or device.is_emulated(uses_launcher=capabilities.uses_launcher)
+    emulated = timing.emulated or capabilities.emulated_timing
+    emulated = emulated or device.is_emulated(uses_launcher=capabilities.uses_launcher)
     timing = on_device(timing, site.conditions, emulated=emulated)
     build = deployed.build.computed_in(timing.precision)
     return Timed(build, summarise(timing), Saved.of(timing, scratch), Saved.of(outputs, scratch))

@@ -31,6 +31,8 @@ def what_is_not_checked(evidence: Evidence, coverage: float) -> Iterator[str]:
         yield f"the outputs that gates.ignore names ({first_few(ignored or context.config.gates.ignore, 3)})"
     if coverage < _USUAL_COVERAGE:
         yield f"{100 - int(coverage * 100)}% of the tensors, for lack of a dump or a golden"
+    if context.config.profile.dump_samples and context.app.requantises_when_tapped:
+        yield "the intermediate tensors at the scales that ship, since the tapped build was quantised anew"
     if reference and (count := _untaken(reference.describe(), reference.unfolded())):
         yield f"the tensors of {count} operators in branches that no dumped sample took"
     if review.unconfirmed:

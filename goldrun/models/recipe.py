@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # The records bring in the whole config, which the lowering p
 
 RECIPE_FILE = "recipe.json"
 _FUSED = "the build fused it away"
+_LOWEST_CODES = {"uint8": 0, "uint16": 0, "int16": -32768}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def with_absorbed_activations(dumps: RawDumps, activations: Mapping[str, str]) -
         raw.name: activations[raw.name]
         for raw in dumps.tensors
         if raw.quantisation and raw.name in activations and activations[raw.name] not in present
-        if set(raw.quantisation.zero_point) == {0 if raw.dtype == "uint8" else -128}
+        if set(raw.quantisation.zero_point) == {_LOWEST_CODES.get(raw.dtype or "", -128)}
     }
     skipped = {name: why for name, why in dumps.skipped.items() if name not in moved.values()}
     tensors = tuple(replace(raw, name=moved.get(raw.name, raw.name)) for raw in dumps.tensors)

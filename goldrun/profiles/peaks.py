@@ -37,9 +37,8 @@ def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict
         models = calibration_models.calibration_models(own.precision, symmetric=own.symmetric) if own else []
         asked = request | {"models": [{"file": m.file, "shape": m.shape, "flops": m.flops} for m in models]}
         files = {model.file: model.content for model in models} | runner_files(asked, own.modules if own else ())
-        results = site.execute(
-            "calibration", lambda _: runner_command(site.python, "calibrate"), files=files, timed=True
-        )
+        command = own.command if own and own.command else runner_command(site.python, "calibrate")
+        results = site.execute("calibration", lambda _: command, files=files, timed=True)
         if not (results / "peaks.json").exists():
             raise DeviceError(f"{site.python!r} left no result.")
         (folder / "peaks.json").write_bytes((results / "peaks.json").read_bytes())

@@ -3,18 +3,21 @@
 import math
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from goldrun.models.modules import matches_nothing, modules_of, results_of
-from goldrun.models.recipe import recipe_of, with_absorbed_activations
+from goldrun.models.recipe import RECIPE_FILE, recipe_of, with_absorbed_activations
+from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.schemas.config.apps import AppConfig, ModelChoice
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError, DeviceError
 from goldrun.schemas.executions import Dump, Execution, Exported, Form, Profile, Round, Time, Turns
-from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site
+from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site, TappingRuntime
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
+from goldrun.system.walking import files_below
 
 #: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
 _RUNS_IN_A_TURN = 10
@@ -55,6 +58,8 @@ class CaseApp:
         if (precision := choice.precision or facts.precision) not in self.capabilities.forms:
             offered = ", ".join(self.capabilities.forms)
             raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
+        if getattr(self._config, "activation_bits", 8) not in self.capabilities.activation_bits:
+            raise ConfigError("the runtime has only 8-bit activations.", key=("app", "activation_bits"))
         operators, key = [operator.name for operator in facts.operators.values()], ("app", "keep_float")
         for pattern in choice.keep_float:
             if not results_of(facts, [pattern]):
@@ -83,7 +88,18 @@ class CaseApp:
         return self._model.export(replace(form, is_reference=is_reference), taps)
 
     def build(self, inputs: InputSet) -> Build:
-        return self.runtime.build(self._export(inputs), inputs)
+        build = self.runtime.build(self._export(inputs), inputs)
+        files = files_below(build.folder, lambda path: path.name in (OWN_FOLDER, RECIPE_FILE))
+        return replace(build, size_bytes=sum(path.stat().st_size for path in files))
+
+    @property
+    def requantises_when_tapped(self) -> bool:
+        """It does if the toolchain quantises by itself, and so calibrates a tapped build anew."""
+        capabilities = self.capabilities
+        if not (self._model and self._choice) or capabilities.own_dumps or capabilities.keeps_scales:
+            return False
+        is_left_to_it = self._choice.precision == "int8" and capabilities.forms["int8"] in ("source", "fp32")
+        return is_left_to_it and self._model.describe().precision != "int8"
 
     def _tensors_of(self, batch: Batch) -> tuple[str, ...] | None:
         """Where there is a model, "every tensor" is every one of the reference's, or else of the app's own."""
@@ -98,6 +114,14 @@ class CaseApp:
     def build_tapped(self, inputs: InputSet, batch: Batch) -> Build:
         tensors = self._tensors_of(batch) or ()
         taps = () if self.capabilities.own_dumps else tensors
+
+        def export(kept: Sequence[str]) -> Exported:
+            exported = self._export(inputs, tuple(kept), unfolded=bool(tensors))
+            assert exported
+            return exported
+
+        if isinstance(self.runtime, TappingRuntime):
+            return self.runtime.build_with_taps(export, taps, inputs)
         return self.runtime.build(self._export(inputs, taps, unfolded=bool(tensors)), inputs)
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:

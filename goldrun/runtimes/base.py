@@ -8,6 +8,9 @@ from goldrun.schemas.interfaces import App, Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 
+#: What goldrun adds to a build lies in this folder of it, and does not count towards its size.
+OWN_FOLDER = ".goldrun"
+
 
 class ExecutingByKind(ABC):
     """Sends each request to `time`, `profile_operators` or `dump`, which make the same promises as in App."""

@@ -1,4 +1,4 @@
-"""A base for runtimes that load an ONNX export as it is, through an engine of goldrun's runner."""
+"""Bases for runtimes that run through an engine of goldrun's runner."""
 
 import json
 from abc import abstractmethod
@@ -13,6 +13,7 @@ from goldrun.models.recipe import recipe_of
 from goldrun.runner.host import read_result, runner_command, runner_files, tensors_in
 from goldrun.runtimes.base import ExecutingByKind
 from goldrun.runtimes.checkup import Checkup, tiny_model
+from goldrun.runtimes.environments import Environment, Toolchain
 from goldrun.schemas.config.apps import ModelAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.dtypes import Precision
@@ -25,13 +26,19 @@ from goldrun.store.cache import Cache
 _PROFILER_WARMUP = 2
 
 
-class EngineRuntime(ExecutingByKind):
+class RunnerRuntime(ExecutingByKind):
     #: The engine's module comes first, and then those of goldrun's that it imports.
     modules: ClassVar[tuple[str, ...]]
+    toolchain: ClassVar[Toolchain]
 
     def __init__(self, config: Config, cache: Cache, model: Model | None) -> None:
         assert isinstance(config.app, ModelAppConfig)
         self.app = config.app
+        self.environment = Environment(self.toolchain, self.app.packages, self.app.build_timeout_s)
+
+    @abstractmethod
+    def build_settings(self, site: Site, build: Build) -> dict[str, Any]:
+        """Tells the engine where the build's files are."""
 
     @abstractmethod
     def own_settings(self, build: Build) -> dict[str, Any]:
@@ -44,26 +51,18 @@ class EngineRuntime(ExecutingByKind):
             common | {"provider": self.app.provider, "optimization": self.app.optimization} | self.own_settings(build)
         )
 
-    def build(self, model: Exported | None, inputs: InputSet) -> Build:
-        assert model
-        return model.build
-
     def _loading(self, site: Site, build: Build) -> dict[str, Any]:
-        return self.engine_settings(site, build) | {
-            "model": str(site.build_folder / MODEL_FOLDER / MODEL_FILE),
-            "has_weight_files": has_external_weights(build.folder / MODEL_FOLDER / MODEL_FILE),
-            "build": build.digest,
-        }
+        own = {"build": build.digest, "outputs": recipe_of(build).outputs}
+        return self.engine_settings(site, build) | self.build_settings(site, build) | own
+
+    def command(self, site: Site, program: str = "main") -> list[str]:
+        """Returns the command that starts one of the runner's programs in the runtime's environment."""
+        return self.environment.enclosing(runner_command(self.environment.python(site.python), program), site.python)
 
     def _run(self, site: Site, build: Build, mode: str, request: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
-        common = {
-            "mode": mode,
-            "inputs": str(site.inputs_folder),
-            "outputs": recipe_of(build).outputs,
-            "output_samples": [],
-        }
+        common = {"mode": mode, "inputs": str(site.inputs_folder), "output_samples": []}
         files = runner_files(common | self._loading(site, build) | request, self.modules)
-        folder = site.execute(mode, lambda _: runner_command(site.python), files=files, timed=mode != "dump")
+        folder = site.execute(mode, lambda _: self.command(site), files=files, timed=mode != "dump")
         try:
             return folder, read_result(folder)
         except (OSError, ValueError) as error:
@@ -80,6 +79,7 @@ class EngineRuntime(ExecutingByKind):
             peak_memory_mb=result["peak_memory_mb"],
             runtime=result["runtime"] | {"optimization": self.app.optimization},
             precision=None if build.effective_precision == "int8" else result["runtime"].get("precision"),
+            emulated="emulator" in result["runtime"],
         )
         return timing, recipe_of(build).as_source(tensors_in(folder, result))
 
@@ -100,13 +100,28 @@ class EngineRuntime(ExecutingByKind):
         asked = {"sides": sides, "rounds": request.rounds, "seconds": request.seconds, "warmup": request.warmup}
         return [Round(**each) for each in self._run(*old, "turns", asked)[1]["rounds"]]
 
+
+class EngineRuntime(RunnerRuntime):
+    """Its engine loads an ONNX export as it is."""
+
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
+        assert model
+        _ = self.environment.host_python  # An install belongs to the build's time limit, and not to an execution's.
+        return model.build
+
+    def build_settings(self, site: Site, build: Build) -> dict[str, Any]:
+        return {
+            "model": str(site.build_folder / MODEL_FOLDER / MODEL_FILE),
+            "has_weight_files": has_external_weights(build.folder / MODEL_FOLDER / MODEL_FILE),
+        }
+
     def calibration(self, site: Site, build: Build, precision: Precision) -> Calibration:
         settings = self.engine_settings(site, build) | {"precision": precision, "optimization": "all"}
-        return Calibration(self.modules, settings, precision)
+        return Calibration(self.modules, settings, precision, command=tuple(self.command(site, "calibrate")))
 
     def checkup(self) -> Checkup:
         app = self.app
-        identity = json.dumps([app.runtime, app.provider, app.provider_options])
+        identity = json.dumps([app.runtime, app.provider, app.provider_options, app.packages])
         return Checkup(
             f"{app.runtime} ({app.provider})", identity, tiny_model({"precision": "fp32"}), shows_build=False
         )

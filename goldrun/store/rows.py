@@ -66,6 +66,7 @@ def case_row(case: CaseResult) -> Row:
             "precision_emulated": build.emulated,
             "model_hash": build.model_digest,
             "build_hash": build.digest,
+            "build_bytes": build.size_bytes,
             "build_cached": build.cached,
         }
     if goldens := case.goldens:

@@ -2,9 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from goldrun.schemas.config.fields import (
     ONE_OR_MORE,
@@ -14,6 +15,7 @@ from goldrun.schemas.config.fields import (
     LocalPath,
     PrecisionField,
     Program,
+    Requirement,
     Seconds,
     Section,
     Source,
@@ -23,7 +25,7 @@ from goldrun.schemas.config.fields import (
 )
 from goldrun.schemas.config.formats import TensorFormat
 from goldrun.schemas.config.plugins import MODEL_RUNTIMES, RUNTIMES, installed
-from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.dtypes import FINEST_FIRST, Precision
 from goldrun.schemas.errors import suggest
 
 Optimization = Literal["all", "extended", "basic", "none"]
@@ -50,6 +52,32 @@ def _runtime(name: str) -> str:
     if (found := {"ort": "onnxruntime", "ov": "openvino"}.get(typed, typed)) not in known:
         raise mistake(f"{name!r} is not a valid choice. {suggest(name, known)}")
     return found
+
+
+class CommandsConfig(Section):
+    """Any toolchain, in two commands. In both, `{python}` or a leading `python` is the environment's Python."""
+
+    convert: Command
+    """Runs on the host. It reads the ONNX file `{model}` and fills the folder `{output}`. It may also take
+    `{precision}`, and `{inputs}` to calibrate on."""
+    run: Command
+    """Runs on the device, in that folder. It writes the model's k-th output to `$GOLDRUN_OUTPUTS/<k>.npy`."""
+    depends_on: Annotated[list[LocalPath], ONE_OR_MORE] = []
+    """Files and folders whose change makes a new build, besides those that the commands name."""
+    cwd: LocalPath = Field(default=Path(), validate_default=True)
+    """Where `convert` runs. The default is the config's folder."""
+    precisions: Annotated[list[PrecisionField], ONE_OR_MORE, Field(min_length=1)] = list(FINEST_FIRST)
+    """The precisions that the toolchain has. The default is all."""
+    channels_last: bool | None = None
+    """Whether tensors come back with axis 1 moved last. By default, their shapes and values tell."""
+
+
+#: A runtime is a name, or the user's own commands.
+RuntimeField = Annotated[
+    Annotated[str, AfterValidator(_runtime), Field(examples=list(MODEL_RUNTIMES)), Tag("<name>")]
+    | Annotated[CommandsConfig, Tag("<commands>")],
+    Discriminator(lambda value: "<commands>" if isinstance(value, dict | CommandsConfig) else "<name>"),
+]
 
 
 class AppConfig(Section):
@@ -87,8 +115,12 @@ class ModelAppConfig(AppConfig):
     """`fp32`, `fp16`, `bf16` or `int8`. The default is the model's own."""
     keep_float: Annotated[list[str], ONE_OR_MORE] = []
     """Operators or PyTorch modules, by name or pattern, that stay in float32 at a lower precision."""
-    runtime: Annotated[str, AfterValidator(_runtime), Field(examples=list(MODEL_RUNTIMES))] = "onnxruntime"
-    """`onnxruntime`, `openvino`, or one that a plugin adds."""
+    activation_bits: Literal[8, 16] = 8
+    """The width of an int8 build's activations. Only `qnn` has 16."""
+    runtime: RuntimeField = "onnxruntime"
+    """`onnxruntime`, `openvino`, `qnn`, `ncnn`, one that a plugin adds, or `{convert: COMMAND, run: COMMAND}`."""
+    packages: Annotated[list[Requirement], ONE_OR_MORE] = []
+    """What pip is to install into an environment of the runtime's own, such as `[onnxruntime==1.22.0]`."""
     provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"
     """The execution provider, such as `cuda` or `CUDAExecutionProvider`; for OpenVINO, the device, such as `GPU`."""
     provider_options: dict[str, str | bool] = {}
@@ -97,7 +129,7 @@ class ModelAppConfig(AppConfig):
     """ONNX Runtime's graph optimisation: `all`, `extended`, `basic` or `none`."""
 
     def runtime_kind(self) -> str:
-        return self.runtime
+        return self.runtime if isinstance(self.runtime, str) else "commands"
 
     def chosen_model(self) -> ModelChoice:
         return ModelChoice(self.kind, self.model, self.precision, tuple(self.keep_float))
@@ -106,8 +138,9 @@ class ModelAppConfig(AppConfig):
         return f"an {self.kind} app takes its inputs from the host."
 
     def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
-        kept = {"runtime", "provider", "provider_options", "optimization"}
-        return {"kind": "onnx", **self.model_dump(include=kept, exclude_defaults=True), "precision": precision}
+        kept = {"runtime", "provider", "provider_options", "optimization", "packages", "activation_bits"}
+        own = self.model_dump(mode="json", include=kept, exclude_defaults=True)
+        return {"kind": "onnx", **own, "precision": precision}
 
 
 class OnnxAppConfig(ModelAppConfig):

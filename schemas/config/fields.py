@@ -120,6 +120,16 @@ def _program(name: str, info: ValidationInfo) -> str:
     return str(config_folder(info) / Path(name).expanduser()) if "/" in name else name
 
 
+def _requirement(text: str, info: ValidationInfo) -> str:
+    """A wheel's file is relative to the config."""
+    text = text.strip()
+    if text.endswith(".whl") and "://" not in text:
+        return str(_absolute(Path(text), info))
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]*\])?\s*((==|[<>!~]=|[<>@;]).+)?", text):
+        raise mistake(f"{text!r} names no package. Write NAME, NAME==VERSION or the path of a wheel.")
+    return text
+
+
 def _commands(build: Any) -> Any:
     several = isinstance(build, list) and all(isinstance(each, list) for each in build)
     return build if several else [build]
@@ -155,6 +165,7 @@ Command = Annotated[Words, Field(min_length=1)]
 #: This takes one command, or a list of them.
 Commands = Annotated[list[Command], BeforeValidator(_commands)]
 Program = Annotated[str, AfterValidator(_program)]
+Requirement = Annotated[str, AfterValidator(_requirement)]
 Environment = Annotated[dict[str, str], AfterValidator(_variables)]
 Dimension = Annotated[int | str, BeforeValidator(_dimension)]
 PrecisionField = Annotated[Precision, one_of(Precision, PRECISION_SPELLINGS)]

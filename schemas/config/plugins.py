@@ -16,12 +16,15 @@ APPS, DEVICES, MODELS, RUNTIMES = "goldrun.apps", "goldrun.devices", "goldrun.mo
 MODEL_RUNTIMES = {
     "onnxruntime": "goldrun.runtimes.onnxruntime.runtime:OnnxRuntime",
     "openvino": "goldrun.runtimes.openvino.runtime:OpenVino",
+    "qnn": "goldrun.runtimes.qnn.runtime:Qnn",
+    "ncnn": "goldrun.runtimes.ncnn.runtime:Ncnn",
 }
 #: The built-in kinds are named as entry points are, so that each is imported only when a config uses it.
 BUILT_IN = {
     MODELS: {"onnx": "goldrun.models.onnx.model:OnnxModel"},
     RUNTIMES: MODEL_RUNTIMES
     | {
+        "commands": "goldrun.runtimes.commands.runtime:CommandsRuntime",
         "native": "goldrun.runtimes.native.runtime:NativeRuntime",
         "matlab": "goldrun.runtimes.matlab.runtime:MatlabRuntime",
         "ascend": "goldrun.runtimes.ascend.runtime:AscendRuntime",

@@ -58,7 +58,9 @@ class Rehearsal:
         (build, inputs), app, checkup = self._built, self._context.app, checkup_of(self._context)
         site.deploy(build.folder, build.inputs_folder or inputs.folder)
         timing, outputs = app.time(site, build, inputs, ProfileConfig(warmup=0, runs=1))
-        if self._tiny and [np.ravel(load(open_logical(raw)[0])).tolist() for raw in outputs.tensors] != [[6, 6]]:
+        # An accelerator's result may be off in its last bits.
+        results = (np.ravel(load(open_logical(raw)[0])).round(3).tolist() for raw in outputs.tensors)
+        if self._tiny and list(results) != [[6, 6]]:
             raise DeviceError(f"It ran {self._what} and got 2 x 3 wrong. Check its runtime and driver.")
         done = "ran"
         if checkup.has_profiler and self._profile.operator_runs:

@@ -98,12 +98,21 @@ def _name_and_unshare(path: Path) -> None:
 
 
 def quantise(
-    source: Path, target: Path, inputs: Path, *, external: bool, narrow: bool, kept: set[str], symmetric: bool = False
+    source: Path,
+    target: Path,
+    inputs: Path,
+    *,
+    external: bool,
+    narrow: bool,
+    kept: set[str],
+    symmetric: bool = False,
+    wide: bool = False,
 ) -> list[str]:
     """Writes the int8 form of `source`, whose folder is used as scratch space. Returns notes for the user.
 
     `narrow` weights use seven bits, for a runtime that has no kernel that cannot saturate. The operators that
     make the `kept` tensors stay in float32. A `symmetric` model has signed activations whose zero points are 0.
+    A `wide` one has 16-bit activations.
     """
     folded = source.with_name("folded.onnx")
     _fold(source, folded)
@@ -122,6 +131,7 @@ def quantise(
     if (kept or inside) and not chosen:
         onnx.save(onnx.load(folded), target, save_as_external_data=external, location=f"{target.name}.data")
         return notes
+    unsigned = quantization.QuantType.QUInt16 if wide else quantization.QuantType.QUInt8
     quantization.quantize_static(
         folded,
         target,
@@ -131,7 +141,7 @@ def quantise(
         nodes_to_quantize=[node.name for node in chosen],
         per_channel=True,
         reduce_range=narrow,
-        activation_type=quantization.QuantType.QInt8 if symmetric else quantization.QuantType.QUInt8,
+        activation_type=quantization.QuantType.QInt8 if symmetric else unsigned,
         weight_type=quantization.QuantType.QInt8,
         use_external_data_format=external,
         extra_options=dict(_SYMMETRIC) if symmetric else None,

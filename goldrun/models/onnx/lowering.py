@@ -23,8 +23,8 @@ from goldrun.models.recipe import DumpPoint, Recipe
 from goldrun.schemas.errors import GoldrunError
 
 _HALVES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-#: The first opsets with a Cast to bfloat16, and with a scale for each channel.
-_OPSETS = {"bf16": 13, "int8": 13}
+#: The first opsets with a Cast to bfloat16, with a scale for each channel, and with 16-bit codes.
+_OPSETS = {"bf16": 13, "int8": 13, "wide-int8": 21}
 #: Protobuf holds less than 2 GiB. The margin is for the nodes that a conversion adds.
 _MOST_INLINE_BYTES = 2_000_000_000
 
@@ -33,7 +33,7 @@ def _normalised(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """Returns the model at `opset` or later, and with every float constant as a tensor."""
     if any(entry.domain in ("", "ai.onnx") and entry.version < opset for entry in model.opset_import):
         model = onnx.version_converter.convert_version(model, opset)
-    model.ir_version = max(model.ir_version, 7)
+    model.ir_version = max(model.ir_version, 10 if opset >= 21 else 7)
     for node in all_nodes(model.graph):
         if node.op_type == "Constant" and node.attribute[0].name in ("value_float", "value_floats"):
             value = onnx.helper.get_attribute_value(node.attribute[0])
@@ -102,7 +102,7 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
     external = too_large or any(tensor.external_data for tensor in stored_tensors(proto))
     open_up(proto)
     originals = [name for node in all_nodes(proto.graph) for name in node.output if name]
-    proto = _normalised(proto, _OPSETS.get(precision, 0))
+    proto = _normalised(proto, _OPSETS.get(lowering) or _OPSETS.get(precision, 0))
     recipe = Recipe({name: DumpPoint(name) for name in originals}, outputs=[each.name for each in proto.graph.output])
     # Older exporters list weights as inputs, which stops the runtime from folding them.
     model = RemoveInitializersFromInputsPass()(ir.from_proto(proto)).model
@@ -125,10 +125,8 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
         from goldrun.models.onnx import int8  # The quantiser takes a second to import.
 
         del proto
-        narrow, symmetric = scheme == "narrow", scheme == "symmetric"
-        recipe.notes += int8.quantise(
-            path, target / MODEL_FILE, inputs, external=external, narrow=narrow, kept=kept, symmetric=symmetric
-        )
+        schemes = {name: scheme == name for name in ("narrow", "wide", "symmetric")}
+        recipe.notes += int8.quantise(path, target / MODEL_FILE, inputs, external=external, kept=kept, **schemes)
         recipe.points = dump_points(target / MODEL_FILE, originals)
     recipe.points = {name: DumpPoint(name) for name in recipe.outputs} | recipe.points
     return recipe

@@ -30,7 +30,7 @@ from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.process import run_process
 
 _UNFED = ("string", "sequence", "map", "optional", "sparse", "bfloat16", "float8", "float4", "int4", "int2")
-_WEIGHT_BITS = {"int8": 8, "symmetric-int8": 8, "narrow-int8": 7}
+_WEIGHT_BITS = {"int8": 8, "symmetric-int8": 8, "wide-int8": 8, "narrow-int8": 7}
 
 
 @functools.cache

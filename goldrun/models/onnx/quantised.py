@@ -13,6 +13,7 @@ from goldrun.models.recipe import DumpPoint
 from goldrun.schemas.tensors import Quantisation
 
 _SUFFIX = "_quantized"
+_CODES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
 def dump_points(path: Path, originals: Iterable[str] = (), *, is_reference: bool = False) -> dict[str, DumpPoint]:
@@ -30,7 +31,7 @@ def dump_points(path: Path, originals: Iterable[str] = (), *, is_reference: bool
     def quantisation(scale: str, zero_point: str, axis: int) -> Quantisation | None:
         if scale not in fixed or (zero_point and zero_point not in fixed) or len(fixed[scale].dims) > 1:
             return None
-        if zero_point and fixed[zero_point].data_type not in (TensorProto.INT8, TensorProto.UINT8):
+        if zero_point and fixed[zero_point].data_type not in _CODES:
             return None
         scales, zeros = (
             numpy_helper.to_array(fixed[name], str(path.parent)).ravel() if name else np.zeros(1, int)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from goldrun.runtimes.base import ExecutingByKind, program_capabilities
+from goldrun.runtimes.base import OWN_FOLDER, ExecutingByKind, program_capabilities
 from goldrun.runtimes.checkup import Checkup
 from goldrun.runtimes.native.compilers import PROGRAM, compile_commands, compiler_version, require_compiler, units_of
 from goldrun.runtimes.native.doctor import native_checkup
@@ -33,12 +33,15 @@ from goldrun.tensors.files import FolderReader
 _HERE = Path(__file__).parent
 HEADER = _HERE / "goldrun.h"
 
-#: This folder holds the two headers, and what the build was made with.
-_GOLDRUN_FOLDER = ".goldrun"
 #: Builds commonly read these variables of goldrun's own environment.
 _BUILD_VARIABLES = re.compile(r"CC|CXX|CUDACXX|LDLIBS|(C|CXX|CPP|LD|NVCC_\w+_)FLAGS|\w+(PATH|_HOME|_ROOT|_DIR)")
 #: These reach a build too, but say nothing of what it makes. No others do: the cache could not tell what they changed.
 _PASSED_ON = re.compile(r"PATH|HOME|USER|LANG|LC_\w+|TMPDIR|SSH_AUTH_SOCK|\w*(PROXY|proxy|LICENSE\w*)")
+
+
+def driver_script(exports: str) -> bytes:
+    """Returns driver.sh, after the lines that set its variables."""
+    return exports.encode() + (_HERE / "driver.sh").read_bytes()
 
 
 class NativeRuntime(ExecutingByKind):
@@ -113,7 +116,7 @@ class NativeRuntime(ExecutingByKind):
 
         def build_in(folder: Path) -> None:
             copy_sources(self._sources, folder)
-            (include := folder / _GOLDRUN_FOLDER).mkdir()
+            (include := folder / OWN_FOLDER).mkdir()
             shutil.copyfile(HEADER, include / HEADER.name)
             (include / "goldrun_dims.h").write_text(
                 "".join(f"#define {name} {size}\n" for name, size in macros.items())
@@ -173,14 +176,14 @@ class NativeRuntime(ExecutingByKind):
         if on_gpu := [name for name, each in self._config.inputs.items() if each.location == "gpu"]:
             variables["GOLDRUN_GPU_INPUTS"] = "\n".join(on_gpu)
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-        if homes := json.loads((build.folder / _GOLDRUN_FOLDER / "libraries.json").read_bytes()):
+        if homes := json.loads((build.folder / OWN_FOLDER / "libraries.json").read_bytes()):
             own = shlex.quote(":".join(str(site.build_folder / home) for home in homes))
             exports += f'export LD_LIBRARY_PATH={own}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"\n'
         folders = str(site.build_folder), str(site.inputs_folder)
         return site.execute(
             mode,
             lambda _: ["sh", "driver.sh", mode, *folders, str(samples), *site.launcher, *self._command],
-            files={"driver.sh": exports.encode() + (_HERE / "driver.sh").read_bytes()},
+            files={"driver.sh": driver_script(exports)},
             timed=mode != "dump",
         )
 
@@ -190,7 +193,7 @@ class NativeRuntime(ExecutingByKind):
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:
         folder = self.run(site, build, inputs, "timing", inputs.samples, iterations=profile.warmup + profile.runs)
-        runtime = {"runtime": "native", **json.loads((build.folder / _GOLDRUN_FOLDER / "facts.json").read_bytes())}
+        runtime = {"runtime": "native", **json.loads((build.folder / OWN_FOLDER / "facts.json").read_bytes())}
         outputs = collect(self._reader(inputs), folder, ["outputs"], range(inputs.samples))
         return read_timing(folder, profile.warmup, runtime), outputs
 

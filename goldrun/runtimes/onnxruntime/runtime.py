@@ -5,6 +5,7 @@ from typing import Any
 
 from goldrun.runtimes.checkup import CUDA, CUDA_LIBRARIES, Checkup
 from goldrun.runtimes.engines import EngineRuntime
+from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.onnxruntime.profile import read_trace
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
@@ -29,6 +30,7 @@ _FLOAT_INT8 = (
 
 class OnnxRuntime(EngineRuntime):
     modules = ("goldrun.runtimes.onnxruntime.engine", "goldrun.models.onnx.engine")
+    toolchain = Toolchain(on_device=("onnxruntime",))
 
     @property
     def _provider(self) -> str:
@@ -53,7 +55,7 @@ class OnnxRuntime(EngineRuntime):
 
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         assert model
-        build, operators = model.build, model.facts.tensors.values()
+        build, operators = super().build(model, inputs), model.facts.tensors.values()
         is_qdq = build.weight_bits or any(operator.op_type == "DequantizeLinear" for operator in operators)
         if self._provider == "cuda" and is_qdq:
             return replace(build, emulated=True, notes=(*build.notes, _FLOAT_INT8))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from goldrun.runtimes.engines import EngineRuntime
+from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.openvino.profile import read_counters
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
@@ -16,6 +17,7 @@ from goldrun.schemas.records import Build, InputSet
 
 class OpenVino(EngineRuntime):
     modules = ("goldrun.runtimes.openvino.engine",)
+    toolchain = Toolchain("openvino", on_device=("openvino",))
 
     @property
     def capabilities(self) -> Capabilities:

@@ -1,0 +1,106 @@
+"""What every runtime promises, on its real toolchain."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+import goldrun
+from goldrun.schemas.config.plugins import MODEL_RUNTIMES
+from goldrun.schemas.dtypes import FINEST_FIRST
+from tests.boards import need
+from tests.diagnosis.test_whole_runs import reproduce
+from tests.faults.conftest import unshare  # noqa: F401
+from tests.project import GOLDRUN, table
+from tests.runtimes.toolchains import SUBJECTS, images
+
+#: Each precision's rounding moves the model's output by less than this.
+MOST_DISTANCE = {"fp32": 1e-5, "fp16": 3e-3, "bf16": 3e-2, "int8": 6e-2}
+
+
+@pytest.fixture(params=SUBJECTS)
+def name(request):
+    return request.param
+
+
+def test_every_built_in_runtime_is_a_subject():
+    assert set(MODEL_RUNTIMES) < set(SUBJECTS)
+
+
+def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(served, name):
+    subject = SUBJECTS[name]
+    sweep = {"app.precision": list(subject.precisions)}
+    run = served.run(app=subject.app(served), sweep=sweep, inputs=images(served), profile={"operator_runs": 1})
+    assert [(case.reason, case.culprits) for case in run.cases] == [(None, ())] * len(subject.precisions)
+    rows = table(run, "cases")
+    for row in rows:
+        assert json.loads(row["runtime"])["runtime"] == name
+        assert row["output_distance"] < MOST_DISTANCE[row["precision"]]
+        assert row["coverage"] >= (0.7 if row["precision"] == "int8" else 0.9)
+        assert (row["timed_whole_process"], row["dump_agrees"], row["build_bytes"] > 1000) == (False, True, True)
+        assert sum(each["raw_time"] for each in table(run, "ops", case_id=row["case_id"], level="op")) > 0
+    # A toolchain that ignored the precision would be no further off at its coarsest.
+    assert len(rows) == 1 or rows[-1]["output_distance"] > 3 * rows[0]["output_distance"]
+
+
+def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(served, sshd, name):
+    subject = SUBJECTS[name]
+    run = served.run(
+        app=subject.app(served, factor=1.2),
+        golden=subject.write(served, "right"),
+        inputs=images(served),
+        devices={"board": sshd.device(python=sys.executable)},
+        profile={"dump_budget_mb": 6500 / 2**20},
+    )
+    (case,) = run.cases
+    assert (case.status, [each.kind for each in case.culprits]) == ("failed", ["scale"]), case.reason
+    assert "conv2" in case.culprits[0].operator
+    assert (case.verdict.coverage, any("in batches" in note for note in case.notes)) == (1, True)
+    (again,) = reproduce(served, case.culprits[0]).cases
+    assert (again.status, again.device, again.timing.runtime["runtime"]) == ("failed", "board", name), again.reason
+
+
+def test_it_validates_a_model_against_its_predecessor(served, name):
+    subject, brief = SUBJECTS[name], {"profile": {"dump_samples": 0}, "validation": {"budget_s": 0.01}}
+    config = served.config(app=subject.app(served, factor=1.2), inputs=images(served), **brief)
+    old = served.folder / subject.write(served, "old")["model"]
+    (case,) = goldrun.validate(config, old, served.store.root).cases
+    assert case.validation, case.reason
+    assert (0.05 < case.validation.distance < 0.3, 0.1 < case.validation.speed.ratio < 10) == (True, True)
+
+
+def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project, name):
+    app = SUBJECTS[name].app(project)
+    done = project.call("doctor", project.config(app=app))
+    assert (done.exit_code, bool(re.search(f"ran (a tiny model|the app): {name}", done.stdout))) == (0, True), (
+        done.output
+    )
+    for precision in set(FINEST_FIRST).difference(SUBJECTS[name].precisions, SUBJECTS[name].others):
+        assert f"app.precision: the runtime has no {precision}" in project.mistake(app=app | {"precision": precision})
+
+
+@pytest.mark.usefixtures("server_url")
+def test_no_runtime_attempts_a_connection(project, unshare):  # noqa: F811
+    """A whole run has only loopback, and none of the switches that this process inherited."""
+    is_ci, trace = "GOLDRUN_CI" in os.environ, project.folder.parent / "trace"
+    present = [each for each in SUBJECTS.values() if is_ci or all(map(importlib.util.find_spec, each.needs))]
+    apps = [{"kind": "onnx", **each.app(project)} for each in present]
+    config = project.config(sweep={"app": apps}, inputs=images(project), profile={"operator_runs": 1})
+    env = {key: os.environ[key] for key in ("PATH", "PREFECT_HOME", "GOLDRUN_LOCKS", "PYTHONPATH") if key in os.environ}
+    strace = [need("strace"), "-f", "--seccomp-bpf", "-o", trace, "-e", "trace=connect,sendto,sendmsg,sendmmsg"]
+    with_loopback = [*unshare, "-n", "sh", "-c", f'{need("busybox")} ip link set lo up && exec "$@"', "sh"]
+    done = subprocess.run(
+        [*with_loopback, *strace, *GOLDRUN, "run", config, "--json"],
+        cwd=project.folder,
+        env=env | {"HOME": str(project.folder)},
+        capture_output=True,
+        text=True,
+    )
+    assert [each["status"] for each in json.loads(done.stdout)["cases"]] == ["passed"] * len(apps), done.stderr
+    # The one peer is goldrun's own Prefect server. A name that was looked up would show as a second.
+    peers = set(re.findall(r'sin6?_port=htons\((\d+)\).*?"([^"]+)"', trace.read_text()))
+    assert [address for _, address in peers] == ["127.0.0.1"]
