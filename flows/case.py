@@ -35,6 +35,7 @@ from goldrun.system.pulse import pulsing
 from goldrun.system.stopping import passing_on_interruptions
 from goldrun.tasks.build import build_app
 from goldrun.tasks.compare import compare, read_changes
+from goldrun.tasks.diagnose import find_broken_export
 from goldrun.tasks.golden import make_goldens
 from goldrun.tasks.inputs import make_inputs
 
@@ -79,6 +80,8 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     except TrialError as error:
         yield _with_trial(result, error.measured)
         does_not_run = isinstance(error.__cause__, ExecutionError) and not error.measured.timed
+        if does_not_run and context_of(plan).is_export and (problem := find_broken_export(plan, inputs)):
+            raise ExecutionError(f"{problem}\n{error}") from error
         if does_not_run and (setting := setting_that_runs(Evidence(plan, inputs, build, goldens))):
             raise ExecutionError(f"{error}\nThe model runs with {setting}.") from error
         raise

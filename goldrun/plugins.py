@@ -7,7 +7,17 @@ from goldrun.schemas.config.fields import LocalPath
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Form, Profile, Time, View
 from goldrun.schemas.graphs import Node, Piece, ReplayError, Review, Size, UnknownWork
-from goldrun.schemas.interfaces import App, CommandResult, Device, Graph, Model, ProfilingDevice, Runtime, Site
+from goldrun.schemas.interfaces import (
+    App,
+    CommandResult,
+    Device,
+    Graph,
+    Model,
+    ProfilingDevice,
+    Runtime,
+    Site,
+    SourceModel,
+)
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, Operator, RawDumps, Timing
 from goldrun.schemas.tensors import Packing, Quantisation, RawTensor, TensorSpec
@@ -20,5 +30,5 @@ __all__ = [
     "Dump", "Execution", "Exported", "Form", "Graph", "InputSet", "LocalPath", "Model", "ModelAppConfig", "ModelFacts",
     "Node", "OnnxModel", "Operator", "OperatorProfile", "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig",
     "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Review", "Runtime", "Site", "Size",
-    "TensorSpec", "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
+    "SourceModel", "TensorSpec", "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
 ]  # fmt: skip

@@ -117,5 +117,7 @@ class Diagnosis(Checked):
     hidden_by_dumping: bool = False
     remedy: Remedy | None = None
     notes: tuple[str, ...] = ()
+    #: This step made the outputs fail. It is known only where the goldens come from the app's model's source.
+    broken_by: Step | None = None
     #: This says why the diagnosis did not finish.
     problem: str | None = None

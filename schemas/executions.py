@@ -41,13 +41,19 @@ class Form:
 class View:
     """How a case looks at a model's graph."""
 
-    #: It lays the inputs out, so it is called only for a model that has branches or loops.
+    #: It lays the inputs out, so it is called only for a source, and for a model that has branches or loops.
     inputs: Callable[[], InputSet] | None = None
     #: A branch or a loop is opened if all these samples go through it in the same way.
     samples: Sequence[int] = ()
     #: This names the implementation that is right, by operator name, type or pattern.
     trust: Mapping[str, str] = field(default_factory=dict)
     timeout_s: float = 3600
+    #: Loading and exporting a source may each take so long.
+    build_timeout_s: float = 3600
+    #: A source may run code that comes with its weights.
+    trust_remote_code: bool = False
+    #: It describes the export that a source is held against. That names the source's inputs and outputs.
+    export: Callable[[], ModelFacts | None] = lambda: None
 
 
 @dataclass(frozen=True)

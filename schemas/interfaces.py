@@ -29,7 +29,8 @@ from goldrun.schemas.executions import (
 )
 from goldrun.schemas.graphs import Node, Piece, Review, Size, Variant
 from goldrun.schemas.profiles import OperatorProfile
-from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
+from goldrun.schemas.tensors import TensorSpec
 
 #: An execution's folder has these: the end of what it printed, and what the device's own profiler recorded.
 OUTPUT_FILE, PROFILE_FOLDER = "goldrun-output.log", "goldrun-profile"
@@ -198,7 +199,7 @@ class Graph(Protocol):
         """Finds the sizes of the named tensors on one sample, or raises UnknownWork. It costs an inference."""
 
     def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
-        """Writes the piece as an ONNX model with its weights. `values` has its inputs and its result."""
+        """Writes the piece as an ONNX model with its weights, or raises ReplayError. `values` has its ends."""
 
 
 class Model(Protocol):
@@ -229,6 +230,20 @@ class Model(Protocol):
 
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
         """Exports it, or finds the export in the cache. The tensors named in `taps` become further outputs."""
+
+
+@runtime_checkable
+class SourceModel(Protocol):
+    """A Model that is a program. It is known only by running it, and its graph holds for the view's first sample."""
+
+    def inputs_for(self, named: Collection[str]) -> Sequence[TensorSpec]:
+        """Lists the inputs that it needs and those `named` in the config. An unknown type is empty."""
+
+    def fixed(self) -> tuple[Entry, Path]:
+        """Returns a file to open it by from now on, with which it stays this version or raises ChangedFileError."""
+
+    def converted(self) -> Model:
+        """Returns the export that runtimes are given. Its tensors have names of their own."""
 
 
 class Runtime(Protocol):

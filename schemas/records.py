@@ -73,6 +73,8 @@ class ModelFacts:
     narrowing: dict[str, Narrowing] = field(default_factory=dict)
     #: This maps the paths of PyTorch modules to their classes, including those with no operator of their own.
     module_types: dict[str, str] = field(default_factory=dict)
+    #: A source returns these besides its `outputs`, but the export that it is held against does not.
+    unmatched_outputs: tuple[str, ...] = ()
 
     @property
     def operators(self) -> dict[str, Operator]:

@@ -62,6 +62,7 @@ CASES = _table(
     ("golden_metrics", _TEXT, "JSON of the same for the goldens."),
     ("coverage", _REAL, "The share of the reference's tensors that were compared."),
     ("culprits", _TEXT, "JSON of the pieces at fault: operator, module, line, kind, step, reproducer and so on."),
+    ("broken_by", _TEXT, "With goldens from PyTorch, the step that fails it: `export`, `quantisation` or `runtime`."),
     ("hidden_by_dumping", _FLAG, "The outputs fail as they ship, and pass when every tensor is dumped."),
     ("remedy", _TEXT, "JSON of what the precision search found."),
     ("history", _TEXT, "Against earlier runs: `too_short`, `steady`, `unconfirmed` (by the reruns) or `regressed`."),

@@ -36,6 +36,8 @@ class TensorSpec:
     shape: tuple[int | str | None, ...] | None
     #: An input that indexes a table, such as token ids, has this many valid values.
     index_limit: int | None = None
+    #: The model is usually given this shape, so an open dimension has that size unless the config gives another.
+    usual_shape: Shape | None = None
 
 
 @dataclass(frozen=True)

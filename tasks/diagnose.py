@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from goldrun.diagnosis.inquiry import Examiner, Inquiry
+from goldrun.diagnosis.steps import why_it_does_not_run
 from goldrun.runtimes.context import context_of
-from goldrun.schemas.plans import Evidence, Measured, Saved
-from goldrun.schemas.records import Batch, Verdict
+from goldrun.schemas.plans import CasePlan, Evidence, Measured, Saved
+from goldrun.schemas.records import Batch, InputSet, Verdict
 from goldrun.store.results import CaseFolder, folder_of, scratch_of
 from goldrun.tasks._stage import stage
 from goldrun.tensors.manifest import TensorFolder
@@ -46,6 +47,12 @@ def diagnose_again(
 def measure_sensitivity(evidence: Evidence, sample: int, goldens: Path | None) -> str | None:
     """Returns a note if the reference itself fails once its inputs are nudged."""
     return Examiner(evidence, Inquiry()).sensitivity(sample, TensorFolder.read(goldens) if goldens else None)
+
+
+@stage("diagnose-export")
+def find_broken_export(plan: CasePlan, inputs: InputSet) -> str | None:
+    """Returns a sentence if the app's model was exported from the reference, and does not run on the host either."""
+    return why_it_does_not_run(context_of(plan), inputs)
 
 
 @stage("widen-batch")

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,11 +13,11 @@ from goldrun.checks.preflight import check_case
 from goldrun.checks.user_metrics import read_metric_code
 from goldrun.data.prepare import prepare_inputs
 from goldrun.models.copies import fixed_copy
-from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.context import CaseContext, with_models_replaced
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import CommandGolden, DirectoryGolden
 from goldrun.schemas.errors import ChangedFileError
-from goldrun.schemas.interfaces import Model
+from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.schemas.plans import CasePlan
 from goldrun.schemas.records import Entry
 from goldrun.store.layout import Store
@@ -40,6 +39,8 @@ def _read_in_place(context: CaseContext) -> list[Path]:
         # The files on its command line are left out, since it may write some of them.
         paths += command_files((), golden.cwd, golden.depends_on, ("golden",)).values()
     # A reference program, and an app that opens its model by itself, read the original and not the run's copy.
+    if isinstance(context.named_model, SourceModel):
+        return paths
     if (context.model is None or isinstance(golden, CommandGolden)) and (own := context.app.describe()):
         paths.append(own.path)
     elif context.model is None and context.reference and not getattr(golden, "model", None):
@@ -61,30 +62,20 @@ class FileFixer:
         return taken
 
     def _copy(self, source: object, model: Model, entries: list[Entry]) -> str:
-        cache = self._store.cache
-        entry, path = self._once(("model", source), lambda: fixed_copy(model.describe(), model.file_name, cache))
+        def take() -> tuple[Entry, Path]:
+            if isinstance(model, SourceModel):
+                return model.fixed()
+            return fixed_copy(model.describe(), model.file_name, self._store.cache)
+
+        entry, path = self._once(("model", source), take)
         entries.append(entry)
         return str(path)
-
-    def _with_copied_models(self, context: CaseContext, entries: list[Entry]) -> Case:
-        config = context.config
-        changes: dict[str, object] = {}
-        if context.baseline and context.baseline.model:
-            path = self._copy(config.validation.baseline, context.baseline.model, entries)
-            changes["validation"] = config.validation.model_copy(update={"baseline": path})
-        if context.reference and context.reference is not context.model:
-            path = self._copy(context.reference_source, context.reference, entries)
-            changes["golden"] = config.golden.model_copy(update={"model": path})
-        if context.model and (choice := config.app.chosen_model()):
-            path = self._copy(choice.source, context.model, entries)
-            changes["app"] = config.app.model_copy(update={"model": path})
-        return replace(context.case, config=config.model_copy(update=changes))
 
     def _plan(self, case: Case) -> CasePlan:
         config, cache, entries = case.config, self._store.cache, list[Entry]()
         code = self._once((config.task.folder, config.task.metrics), lambda: read_metric_code(config.task))
         original = CaseContext(case, self._store)
-        context = CaseContext(self._with_copied_models(original, entries), self._store)
+        context = CaseContext(with_models_replaced(original, partial(self._copy, entries=entries)), self._store)
         check_case(context, code)
         wanted, inputs, labels = context.input_plan, None, None
         if any(each.files for each in wanted.inputs):

@@ -29,6 +29,8 @@ def what_is_not_checked(evidence: Evidence, coverage: float) -> Iterator[str]:
     ignored = [repr(spec.name) for spec in declared if is_ignored(context.config.gates, spec.name)]
     if context.config.gates.ignore:
         yield f"the outputs that gates.ignore names ({first_few(ignored or context.config.gates.ignore, 3)})"
+    if reference and (lacking := reference.describe().unmatched_outputs):
+        yield f"the source's outputs that the export lacks ({first_few(lacking, 3)})"
     if coverage < _USUAL_COVERAGE:
         yield f"{100 - int(coverage * 100)}% of the tensors, for lack of a dump or a golden"
     if context.config.profile.dump_samples and context.app.requantises_when_tapped:

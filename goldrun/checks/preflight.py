@@ -3,7 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,15 +13,18 @@ from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
 from goldrun.checks.modules import names_only_outputs
 from goldrun.checks.user_metrics import check_metrics, read_metric_code
+from goldrun.data.plan import InputPlan
 from goldrun.models.modules import matches_nothing, modules_of
-from goldrun.runtimes.context import BASELINE_KEY, CaseContext
+from goldrun.runtimes.context import BASELINE_KEY, CaseContext, with_models_replaced
 from goldrun.schemas.config.cases import Case, pointing_into
 from goldrun.schemas.config.document import Document, Key
 from goldrun.schemas.config.fields import HUB_PREFIX, Export
 from goldrun.schemas.config.gates import Gates
-from goldrun.schemas.config.root import Config, DirectoryGolden, ReferenceGolden
+from goldrun.schemas.config.plugins import MODELS, class_of
+from goldrun.schemas.config.root import Config, DirectoryGolden, ModelGolden, ReferenceGolden
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import BuildError, ConfigError, InputError, suggest
+from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.schemas.plans import SourceFile
 from goldrun.schemas.records import ModelFacts
 from goldrun.schemas.sizes import size_of, terms_of
@@ -55,8 +58,9 @@ def _check_inputs(model: ModelFacts, reference: ModelFacts, key: Key) -> None:
             )
 
 
-def _check_reference(model: ModelFacts, reference: ModelFacts, gates: Gates) -> None:
-    _check_inputs(model, reference, key := ("golden", "model"))
+def _check_reference(model: ModelFacts, reference: ModelFacts, gates: Gates, plan: InputPlan) -> None:
+    fed = replace(model, inputs=tuple(each.spec for each in plan.inputs))  # A source may take more than its export.
+    _check_inputs(fed, reference, key := ("golden", "model"))
     known = [spec.name for spec in reference.outputs]
     for spec in model.outputs:
         if spec.name not in known and not is_ignored(gates, spec.name):
@@ -159,7 +163,7 @@ def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> Check
     config, model, plan = context.config, context.facts, context.input_plan
     check_executor(config)
     if model and context.reference:
-        _check_reference(model, context.reference.describe(), config.gates)
+        _check_reference(model, context.reference.describe(), config.gates, plan)
     if isinstance(config.golden, ReferenceGolden) and context.reference:
         _check_trust(config.golden, context.reference.describe())
     if model and context.baseline and context.baseline.facts:
@@ -181,21 +185,31 @@ def check_executor(config: Config) -> None:
 
 
 def needs_fetching(config: Config) -> bool:
-    """Tells whether checking the case would download or export something."""
+    """Tells whether checking the case would download, load or export something."""
     choice = config.app.chosen_model()
     sources = [choice and choice.source, config.validation.baseline, config.task.labels]
     sources += [getattr(config.golden, "model", None), *(each.file for each in config.inputs.values())]
-    return any(isinstance(each, Export) or str(each).startswith(HUB_PREFIX) for each in sources)
+    if any(isinstance(each, Export) or str(each).startswith(HUB_PREFIX) for each in sources):
+        return True
+    choices = choice, config.golden.chosen_model() if isinstance(config.golden, ModelGolden) else None
+    return any(each and issubclass(class_of(MODELS, each.kind), SourceModel) for each in choices)
 
 
 def check_cases(document: Document, cases: Sequence[Case], store: Store) -> list[CheckedCase]:
     """Fetches and exports what the cases name, through the cache, since only that can say what fits."""
-    checked = []
+    checked, loaded = [], dict[str, str]()
+
+    def loaded_once(source: object, model: Model) -> str | None:
+        if isinstance(model, SourceModel) and repr(source) not in loaded:
+            loaded[repr(source)] = str(model.fixed()[1])
+        return loaded.get(repr(source))
+
     with host_work():
         for case in cases:
             try:
                 with pointing_into(document, case):
-                    checked.append(check_case(CaseContext(case, store), read_metric_code(case.config.task)))
+                    context = CaseContext(with_models_replaced(CaseContext(case, store), loaded_once), store)
+                    checked.append(replace(check_case(context, read_metric_code(case.config.task)), case=case))
             except BuildError as error:
                 checked.append(CheckedCase(case, error=str(error)))
     return checked

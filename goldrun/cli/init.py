@@ -22,29 +22,29 @@ def _sizes(_: click.Context, __: click.Parameter, settings: tuple[str, ...]) -> 
 @click.argument("model", type=FILE)
 @click.option("--dim", "given", metavar="NAME=SIZE", multiple=True, callback=_sizes, help="An open dimension's size.")
 @click.option("--force", is_flag=True, help="Replace a config of that name.")
+@click.option("--trust-remote-code", is_flag=True, help="Let a Transformers model run the code in its repository.")
 @store_option
-def init(model: str, given: dict[str, int], force: bool, store: str | None) -> None:
-    """Write a config for an ONNX MODEL into the current folder, with a schema for editors.
+def init(model: str, given: dict[str, int], force: bool, trust_remote_code: bool, store: str | None) -> None:
+    """Write a config for MODEL into the current folder, with a schema for editors.
 
+    MODEL is an ONNX file, or a PyTorch model: a module:function, a .pt2 file or hf://owner/repo.
     A batch is set to 1. It asks for any other size that the model leaves open.
 
     \b
     Example: goldrun init net.onnx --dim N=4
     """
-    from goldrun.cli.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter
+    from goldrun.cli.starter import SCHEMA_FILE, SCHEMA_SIGNATURE, Starter, located
     from goldrun.cli.text import say
-    from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX
     from goldrun.schemas.config.json_schema import config_schema
     from goldrun.schemas.config.plugins import MODELS, class_of
+    from goldrun.schemas.executions import View
     from goldrun.store.layout import Store
     from goldrun.system.outputs import is_foreign, replacing
 
-    if not (model.startswith(HUB_PREFIX) or Path(model).expanduser().is_file()):
-        raise InputError(f"{model} is not a file. Name an .onnx file, or hf://owner/repo/path.")
-    if model.startswith(HUB_PREFIX) and not HUB_ADDRESS.fullmatch(model):
-        raise InputError(f"{model} does not name a file. Write hf://owner/repo/path.")
-    source = model if model.startswith(HUB_PREFIX) else str(Path(model).expanduser().absolute())
-    starter = Starter(model, class_of(MODELS, "onnx")(source, (), Store.at(store).cache).describe())
+    kind, source = located(model)
+    view = View(trust_remote_code=trust_remote_code)
+    opened = class_of(MODELS, kind)(source, (), Store.at(store).cache).viewed(view)
+    starter = Starter.of(model, kind, opened, trust_remote_code=trust_remote_code)
     if os.path.lexists(path := Path(f"{starter.name}.yaml")) and not force:
         raise InputError(f"{path} exists. Rename it, or replace it with --force.")
     sizes = starter.settled(given)
@@ -60,6 +60,11 @@ def init(model: str, given: dict[str, int], force: bool, store: str | None) -> N
         say(f"Wrote {path}, and {SCHEMA_FILE} for your editor.")
     if unknown := [name for name, size in sizes.items() if size is None]:
         say(f"The model leaves sizes open. Fill in, under `dims`: {', '.join(unknown)}.", "bold yellow")
+    if shapeless := [each.name for each in starter.inputs if each.shape is None]:
+        say(
+            f"The model declares no shape for {', '.join(shapeless)}. Give one, or a file, under `inputs`.",
+            "bold yellow",
+        )
     say(f"Next: goldrun run {shlex.quote(str(path))}")
 
 

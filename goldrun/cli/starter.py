@@ -3,15 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
-from goldrun.schemas.config.fields import HUB_PREFIX
-from goldrun.schemas.dtypes import is_float
+from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, HUB_REPOSITORY, function_in
+from goldrun.schemas.dtypes import Precision, is_float
 from goldrun.schemas.errors import InputError, suggest
-from goldrun.schemas.records import ModelFacts
+from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.schemas.sizes import terms_of
 from goldrun.schemas.tensors import TensorSpec
 
@@ -48,28 +48,64 @@ def _with_named_dims(spec: TensorSpec) -> TensorSpec:
     return replace(spec, shape=shape)
 
 
+def located(model: str) -> tuple[str, str]:
+    """Returns the kind of a model that the user has named, and its source."""
+    if model.startswith(HUB_PREFIX):
+        if HUB_REPOSITORY.fullmatch(model.rstrip("/")):
+            return "torch", model.rstrip("/")
+        if not HUB_ADDRESS.fullmatch(model):
+            raise InputError(f"{model} names no model. Write hf://owner/repo, or hf://owner/repo/path for a file.")
+        return "torch" if model.endswith(".pt2") else "onnx", model
+    path = Path(model).expanduser().absolute()
+    if path.is_file():
+        return "torch" if path.suffix.lower() in (".pt2", ".py") else "onnx", str(path)
+    if function_in(str(path)) or (path / "config.json").is_file():
+        return "torch", str(path)
+    raise InputError(f"{model} is not a file. Name an .onnx or .pt2 file, a module:function, or an hf:// address.")
+
+
 @dataclass(frozen=True)
 class Starter:
     #: This is the model's path or address, as the user wrote it.
     source: str
-    model: ModelFacts
+    kind: str
+    inputs: Sequence[TensorSpec]
+    precision: Precision = "fp32"
+    is_random: bool = False
+    trust_remote_code: bool = False
+
+    @classmethod
+    def of(cls, source: str, kind: str, model: Model, *, trust_remote_code: bool) -> "Starter":
+        if isinstance(model, SourceModel):
+            return cls(source, kind, model.inputs_for(()), trust_remote_code=trust_remote_code)
+        facts = model.describe()
+        return cls(source, kind, facts.inputs, facts.precision, bool(facts.random_operators))
 
     @property
     def name(self) -> str:
-        return Path(self.source).stem
+        """A file that is only called `model` is named after its repository or folder."""
+        if self.source.startswith(HUB_PREFIX):
+            home, path = self.source.split("/")[3].partition("@")[0], Path(self.source)
+            stem = "model" if HUB_REPOSITORY.fullmatch(self.source.rstrip("/")) else path.stem
+        else:
+            path = Path(os.path.abspath(Path(self.source).expanduser()))  # noqa: PTH100  A link keeps its own name.
+            home = next((each.name for each in path.parents if each.name.lower() != "onnx"), "")
+            function = function_in(str(path))
+            stem = function[1].rpartition(".")[2] if function else path.name if path.is_dir() else path.stem
+        return home if stem.lower() == "model" and home else stem
 
     @property
     def open_sizes(self) -> dict[str, tuple[TensorSpec, int]]:
         """Maps the name of each open size to the first input and axis that has it."""
         found: dict[str, tuple[TensorSpec, int]] = {}
-        for spec in map(_with_named_dims, self.model.inputs):
+        for spec in map(_with_named_dims, self.inputs):
             for axis, dim in enumerate(spec.shape or ()):
                 for term in terms_of(dim) if isinstance(dim, str) else ():
                     found.setdefault(term, (spec, axis))
         return found
 
     def settled(self, given: Mapping[str, int]) -> dict[str, int | None]:
-        """Returns a value for each open size: the given one, or else 1 for a batch and None for any other."""
+        """Returns a value for each open size: the given or the usual one, or else 1 for a batch, or None."""
         for name in given.keys() - self.open_sizes.keys():
             raise InputError(f"The model has no open dimension {name!r}. {suggest(name, self.open_sizes)}")
 
@@ -77,7 +113,10 @@ class Starter:
             is_unnamed = re.fullmatch(r".*_axis0|unk__\d+|None|s\d+", name) and len(spec.shape or ()) > 1
             return bool(_BATCH.fullmatch(name) or (is_unnamed and axis == 0))
 
-        return {name: given.get(name, 1 if is_batch(name, *where) else None) for name, where in self.open_sizes.items()}
+        def default(name: str, spec: TensorSpec, axis: int) -> int | None:
+            return spec.usual_shape[axis] if spec.usual_shape else 1 if is_batch(name, spec, axis) else None
+
+        return {name: given.get(name, default(name, *where)) for name, where in self.open_sizes.items()}
 
     def place_of(self, size: str) -> str:
         spec, _ = self.open_sizes[size]
@@ -96,6 +135,10 @@ class Starter:
 
     def _input_line(self, declared: TensorSpec) -> str:
         spec, constant = _with_named_dims(declared), self._constant(declared)
+        if not declared.dtype:
+            return (
+                f"  {_scalar(spec.name)}: {{}}  # Write its type and shape, as in `float32 [1, 3, 224, 224]`, or a file"
+            )
         if declared.shape is None:
             return (
                 f"  {_scalar(spec.name)}: {{}}  # {spec.dtype}; the model declares no shape, so give it one, or a file"
@@ -115,15 +158,16 @@ class Starter:
             f"  {_scalar(name)}: {'' if size is None else size}  # {self.place_of(name)}"
             for name, size in sizes.items()
         )
-        others = {"fp32": "fp32, fp16, int8", "fp16": "fp16, fp32"}.get(self.model.precision)
+        others = {"fp32": "fp32, fp16, int8", "fp16": "fp16, fp32"}.get(self.precision)
         lines = [
             f"# yaml-language-server: $schema={SCHEMA_FILE}",
             f"name: {_scalar(self.name)}",
-            *("app:", "  kind: onnx", f"  model: {_scalar(source)}"),
+            *("app:", f"  kind: {self.kind}", f"  model: {_scalar(source)}"),
+            *(["  trust_remote_code: true"] if self.trust_remote_code else []),
             *(["# A size for each of the model's open dimensions.", "dims:", *dims] if sizes else []),
             "# An input is seeded until you give it real data, as in {file: samples.npy}.",
-            *([_RANDOM_MODEL_NOTE] if self.model.random_operators else []),
-            *("inputs:", *map(self._input_line, self.model.inputs)),
+            *([_RANDOM_MODEL_NOTE] if self.is_random else []),
+            *("inputs:", *map(self._input_line, self.inputs)),
             "",
             "# For more cases and gates, remove a # below.",
             *(["# sweep:", f"#   app.precision: [{others}]"] if others else []),

@@ -51,6 +51,8 @@ def _merged_spec(name: str, given: InputConfig, model: TensorSpec | None, dims: 
     spec = model or TensorSpec(
         name, given.dtype or "", () if given.shape is None and isinstance(given.value, int | float) else None
     )
+    if not spec.dtype and model:  # A source takes whatever it is given.
+        spec = replace(spec, dtype=given.dtype or ("" if given.file else "float32"))
     if given.dtype and given.dtype != spec.dtype:
         raise ConfigError(f"is {given.dtype}, but the model takes {spec.dtype}.", key=("inputs", name, "dtype"))
     if given.shape is None:
@@ -156,6 +158,10 @@ def _shape_to_make(each: PlannedInput, sizes: dict[str, int]) -> Shape:
     if declared is None or None in declared:
         what = "is not declared" if declared is None else f"{_show(declared)} has an open dimension"
         raise ConfigError(f"the shape {what}. Write it here with every size, or give the input a file.", key=key)
+    usual = {
+        dim: size for dim, size in zip(declared, each.spec.usual_shape or (), strict=False) if isinstance(dim, str)
+    }
+    sizes = usual | sizes
     shape = [size_of(dim, sizes) for dim in declared]
     open_terms = (term for dim in shape if isinstance(dim, str) for term in terms_of(dim) if term not in sizes)
     if missing := list(dict.fromkeys(open_terms)):

@@ -51,6 +51,8 @@ class FailureStudy:
     def __init__(self, diagnosis: SampleDiagnosis, allowances: Allowances, test: OutputTest) -> None:
         self._diagnosis, self._findings, self._allowances, self._test = diagnosis, diagnosis.findings, allowances, test
         self._replay, self._network = allowances.replay, allowances.replay.network
+        #: Once it has run, this tells whether the precision's own rounding was measured to be the cause.
+        self.rounding_explains = False
 
     def _fails_with(self, tensor: str, values: Values) -> bool:
         """Tells whether the reference's outputs fail once one of its tensors has these values."""
@@ -133,6 +135,7 @@ class FailureStudy:
             if self._fails_with(name, replay.evaluate(finding.piece)):
                 words = _amplifying(self._network.nodes[self._network.working(finding.piece)[-1]], *gains[name])
                 self._findings[name] = replace(finding, diagnosis="amplifies", evidence=words)
+                self.rounding_explains = True
                 return f"{_AMPLIFIES}: {words}, which fails the outputs. {_ADVICE}"
         return None
 
@@ -148,6 +151,7 @@ class FailureStudy:
         figures = f"emulated on the host, {allowances.precision} moves {output!r} by {emulated:.2g}"
         figures += f", and the device by {found:.2g}"
         if found <= _EXPLAINS * emulated:
+            self.rounding_explains = True
             return f"No operator is at fault, and their errors add up: {figures}. {_NEXT_STEPS}"
         return f"No operator is past its allowance, yet rounding does not explain the failure: {figures}."
 

@@ -16,12 +16,13 @@ from goldrun.diagnosis.arithmetic import BF16, FP16
 from goldrun.diagnosis.causes import FailureStudy, OutputTest, own_sensitivity
 from goldrun.diagnosis.channels import error_by_channel
 from goldrun.diagnosis.replay import Observation, Replay
-from goldrun.diagnosis.reproducer import write_reproducer
+from goldrun.diagnosis.reproducer import Shipped, write_reproducer
 from goldrun.diagnosis.sample import Finding, SampleDiagnosis
 from goldrun.diagnosis.search import rank_operators
+from goldrun.diagnosis.steps import SENTENCES, Steps
 from goldrun.models.network import Network
 from goldrun.runtimes.context import context_of
-from goldrun.schemas.diagnoses import Culprit, Diagnosis
+from goldrun.schemas.diagnoses import Culprit, Diagnosis, Step
 from goldrun.schemas.plans import Evidence, Saved
 from goldrun.schemas.records import Batch, Operator
 from goldrun.schemas.tables import TENSORS
@@ -55,12 +56,14 @@ class Inquiry:
     unjudged: dict[str, str] = field(default_factory=dict)
     #: This says what was measured of a failure that has no culprit.
     cause: str | None = None
+    broken_by: Step | None = None
 
     @property
     def diagnosis(self) -> Diagnosis:
         cause = [self.cause] if self.cause and not self.culprits else []
         culprits = sorted(self.culprits.values(), key=lambda each: each.kind != "rounding")
-        return Diagnosis(tuple(culprits), notes=(*cause, *self.unjudged.values()))
+        step = [SENTENCES[self.broken_by]] if self.broken_by and not self.culprits else []
+        return Diagnosis(tuple(culprits), notes=(*step, *cause, *self.unjudged.values()), broken_by=self.broken_by)
 
     def set_columns_aside(self, folder: Path) -> None:
         """Keeps the inquiry small, since each batch reads and saves it."""
@@ -121,6 +124,7 @@ class Examiner:
         return self._network if model.describe().digest == reference.describe().digest else Network(model.graph())
 
     def _replay(self, dumps: Iterable[TensorFolder], sample: int, goldens: TensorFolder | None) -> Replay:
+        self._network = self._context.network_for(sample)
         shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
         right = _of_sample(goldens or self._goldens, sample)
         seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range)
@@ -128,6 +132,22 @@ class Examiner:
 
     def _output_test(self, sample: int) -> OutputTest:
         return functools.partial(output_test(self._evidence), sample)
+
+    def _steps(self, sample: int) -> Steps | None:
+        context = self._context
+        if not (context.is_export and context.facts):
+            return None
+        precisions = context.facts.precision, self._evidence.build.effective_precision
+        return Steps(self._network, context.export_check(sample), *precisions)
+
+    def _step_that_broke(self, steps: Steps, sample: int, *, rounding_explains: bool) -> Step | None:
+        """Attributes a sample's failing outputs. An export's fault that the outputs survive did not break them."""
+        export_fails = bool(self._output_test(sample)(steps.exported_outputs()))
+        blamed = [each.step for each in self._inquiry.diagnosis.culprits if each.sample == sample]
+        if export_fails and "export" in blamed:
+            return "export"
+        others = (step for step in blamed if step != "export")
+        return next(others, None) or steps.of_failure(export_fails=export_fails, rounding_explains=rounding_explains)
 
     def sensitivity(self, sample: int, goldens: TensorFolder | None) -> str | None:
         """Says that the model fails its own gates when its inputs move in their last bit, if it does."""
@@ -153,9 +173,12 @@ class Examiner:
         allowances = Allowances(replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of)
         disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
+        if steps := self._steps(sample):
+            diagnosis.blame_slight_misreadings(steps.export_error)
+        study = FailureStudy(diagnosis, allowances, self._output_test(sample))
         is_first = not (inquiry.culprits or inquiry.cause or only or outputs_pass)
         if fails and is_first and not any(each.diagnosis == "disputed" for each in findings.values()):
-            inquiry.cause = FailureStudy(diagnosis, allowances, self._output_test(sample)).run()
+            inquiry.cause = study.run()
         inquiry.findings = {sample: findings}
         for name, finding in findings.items():
             if finding is not earlier.get(name):
@@ -163,8 +186,10 @@ class Examiner:
                 # An operator in a loop is at fault once, in however many turns it shows.
                 known = [Operator(each.operator, each.op_type) for each in inquiry.culprits.values()]
                 if finding.culprit and name not in inquiry.culprits and finding.operator not in known:
-                    inquiry.culprits[name] = self._culprit(finding, replay, sample)
+                    inquiry.culprits[name] = self._culprit(finding, replay, sample, steps)
         self._revise_culprits(sample, findings, earlier)
+        if steps and not inquiry.broken_by and self._output_test(sample)(replay.seen.dumps):
+            inquiry.broken_by = self._step_that_broke(steps, sample, rounding_explains=study.rounding_explains)
         if fails and settings.search and not inquiry.ranked:
             inquiry.ranked = rank_operators(replay, findings, is_int8=build.precision == "int8")
         for kind, words in _UNJUDGED.items():
@@ -191,14 +216,17 @@ class Examiner:
         named = {key: getattr(finding, key) for key in ("local_error", "allowance", "culprit", "diagnosis", "evidence")}
         return named | {"piece": self._operators(finding)}
 
-    def _culprit(self, finding: Finding, replay: Replay, sample: int) -> Culprit:
+    def _culprit(self, finding: Finding, replay: Replay, sample: int, steps: Steps | None) -> Culprit:
         inquiry, operator, tensor, place = self._inquiry, finding.operator, finding.piece.tensor, None
         assert operator
         if len(inquiry.culprits) < _MOST_REPRODUCERS:
             inquiry.reproducers += 1
             stem = re.sub("[^A-Za-z0-9]+", "-", operator.name).strip("-")[:60]
             place = folder_of(self._evidence.plan).reproducers / f"{inquiry.reproducers}-{stem}"
-            write_reproducer(place, finding, replay, self._shipped, self._context.case, self._evidence.build)
+            own_names = {name: each.tensor for name, each in steps.check.counterparts.items()} if steps else None
+            shipped = self._shipped and Shipped(self._shipped, own_names)
+            if not write_reproducer(place, finding, replay, shipped, self._context.case, self._evidence.build):
+                place = None
             if found := error_by_channel(replay.value(tensor), replay.evaluate(finding.piece)):
                 inquiry.columns[tensor, sample] |= {"channel_axis": found[0], "channel_errors": found[1]}
         return Culprit(
@@ -216,4 +244,5 @@ class Examiner:
             module=operator.module,
             module_type=operator.module_type,
             line=operator.line,
+            step=steps.of_culprit(finding) if steps else None,
         )

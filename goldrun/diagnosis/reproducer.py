@@ -1,5 +1,8 @@
 """Writes a culprit's piece as a small model with its inputs, its expected output and a config."""
 
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ from goldrun.diagnosis.sample import Finding
 from goldrun.models.network import Network
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import DEFAULT_DEVICE, DEFAULT_DEVICES
+from goldrun.schemas.graphs import Piece, ReplayError
 from goldrun.schemas.records import Build
 from goldrun.tensors.manifest import save_sample
 
@@ -27,20 +31,45 @@ def _save(folder: Path, tensors: dict[str, Values]) -> dict[str, str]:
     return {tensor.name: f"{folder.name}/{tensor.file}" for tensor in saved.tensors.values()}
 
 
+@dataclass(frozen=True)
+class Shipped:
+    """The app's own model, whose pieces may differ from the reference's."""
+
+    network: Network
+    #: This maps the reference's tensors to its own, unless they have the same names.
+    own_names: Mapping[str, str] | None = None
+
+    def piece_for(self, tensor: str, replay: Replay) -> tuple[Piece, dict[str, str]] | None:
+        """Returns its piece that makes one of the reference's tensors, and the reference's name for each input."""
+        names = self.own_names if self.own_names is not None else {name: name for name in replay.cut}
+        if names.get(tensor) not in self.network.producers:
+            return None
+        in_order = sorted(replay.cut & names.keys(), key=replay.network.producers.__getitem__)
+        known = {names[name]: name for name in in_order}
+        piece = self.network.piece(names[tensor], known)
+        return piece, {name: known.get(name, name) for name in piece.inputs}
+
+
 def write_reproducer(
-    folder: Path, finding: Finding, replay: Replay, shipped: Network | None, case: Case, build: Build
-) -> None:
-    """`shipped` is the app's own model, whose piece may differ from the reference's."""
+    folder: Path, finding: Finding, replay: Replay, shipped: Shipped | None, case: Case, build: Build
+) -> bool:
+    """Returns False, and leaves nothing, if the piece cannot be written as an ONNX model."""
     tensor, expected = finding.piece.tensor, replay.evaluate(finding.piece)
-    app = case.config.app.settings_for_a_piece(build.precision) if shipped and tensor in shipped.producers else None
-    network = shipped if shipped and app else replay.network
-    piece = network.piece(tensor, replay.cut) if app else finding.piece
-    inputs = {name: replay.value(name) for name in piece.inputs}
+    own = shipped.piece_for(tensor, replay) if shipped else None
+    app = case.config.app.settings_for_a_piece(build.precision) if own else None
+    network, piece, sources = replay.network, finding.piece, {name: name for name in finding.piece.inputs}
+    if shipped and own and app:
+        network, (piece, sources) = shipped.network, own
+    inputs = {name: replay.value(source) for name, source in sources.items()}
     folder.mkdir(parents=True)
-    model = network.graph.extract(piece, folder, inputs | {tensor: expected})
+    try:
+        model = network.graph.extract(piece, folder, inputs | {piece.tensor: expected})
+    except ReplayError:
+        shutil.rmtree(folder)
+        return False
     files = _save(folder / "inputs", inputs)
-    _save(folder / "expected", {tensor: expected})
-    _save(folder / "actual", {tensor: replay.value(tensor)})
+    _save(folder / "expected", {piece.tensor: expected})
+    _save(folder / "actual", {piece.tensor: replay.value(tensor)})
 
     config: dict[str, Any] = {"name": f"{case.config.name}-reproducer"}
     config["app"] = {"kind": "onnx", "model": model.name, **(app or {})}
@@ -55,3 +84,4 @@ def write_reproducer(
         config["gates"] = {"relative_euclidean_distance": finding.allowance}
     text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
     (folder / "config.yaml").write_text(_HEADING + (_ON_THE_DEVICE if app else _RECORDED) + text, "utf-8")
+    return True

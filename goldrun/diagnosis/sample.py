@@ -1,7 +1,7 @@
 """Judges every dumped tensor of one sample by its local error."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from goldrun.checks.outputs.judge import FEW_TIES, TIE_SHARE
 from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.arithmetic import BF16, FP16, LARGEST_HALF
 from goldrun.diagnosis.kinds import Suspect, explain
+from goldrun.diagnosis.misreadings import misread_attribute
 from goldrun.diagnosis.patterns import Explanation
 from goldrun.diagnosis.replay import Values, distance
 from goldrun.models.network import CHOICES, FOLDED, PRODUCTS
@@ -22,6 +23,8 @@ from goldrun.tensors.metrics import measure
 _LONGEST_CHAIN = 6
 #: After this many culprits, the kind is looked for only in the result itself.
 _MOST_THOROUGH = 8
+#: An export's error above this is a few roundings of float32, as a normalisation with another epsilon may leave it.
+_SLIGHT, _MOST_SLIGHT = 5e-7, 64
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,17 @@ class SampleDiagnosis:
         return replace(
             finding, culprit=True, diagnosis=found.kind, evidence=found.evidence, operator=network.operator(node)
         )
+
+    def blame_slight_misreadings(self, export_error: Callable[[Piece], float]) -> None:
+        """Blames an export's error that is within the allowance, if another attribute accounts for nearly all of it."""
+        findings = (self.findings[name] for name in self._batch)
+        slight = [x for x in findings if not x.diagnosis and _SLIGHT < (x.local_error or 0) < 2 * export_error(x.piece)]
+        for finding in sorted(slight, key=lambda each: -(each.local_error or 0))[:_MOST_SLIGHT]:
+            error, suspect = self._examine(finding.piece)
+            tried = suspect.piece, suspect.actual, suspect.expected, suspect.finish
+            if found := misread_attribute(self._replay, *tried, allowance := error / 4):
+                self.findings[finding.piece.tensor] = self.as_culprit(replace(finding, allowance=allowance), found)
+        self.mark_heirs()
 
     def _underflow(self, piece: Piece) -> str:
         """Ends a sentence with the input that was rounded to 0, if one was."""

@@ -1,7 +1,8 @@
 """Turns a case's config into its models, its app and the plan of its inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,17 +12,20 @@ from numpy.typing import NDArray
 from goldrun.data.labels import read_labels
 from goldrun.data.plan import InputPlan, plan_inputs
 from goldrun.data.prepare import prepare_inputs
+from goldrun.models.export_check import ExportCheck, check_export
 from goldrun.models.network import Network
 from goldrun.runtimes.app import CaseApp
 from goldrun.runtimes.kinds import open_runtime
+from goldrun.runtimes.paired import PairedApp
+from goldrun.schemas.config.apps import ModelChoice
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
 from goldrun.schemas.config.plugins import MODELS, class_of
-from goldrun.schemas.config.root import ReferenceGolden
+from goldrun.schemas.config.root import ModelGolden, ReferenceGolden
 from goldrun.schemas.errors import ConfigError, InputError
 from goldrun.schemas.executions import View
-from goldrun.schemas.interfaces import Model
+from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.schemas.plans import CasePlan
 from goldrun.schemas.records import InputSet, ModelFacts
 from goldrun.store.cache import Cache
@@ -63,6 +67,7 @@ class CaseContext:
         self._cache, self._key = Cache(build_cache) if build_cache else store.cache, key
         self._followed = range(max(self.config.profile.dump_samples, 1)) if followed is None else (followed,)
         self._other_networks: dict[str, Network] = {}
+        self._export_checks: dict[int, ExportCheck] = {}
         #: This keeps a measurement that each batch and each further trial would repeat.
         self.reach_of_steps: dict[str, float] = {}
 
@@ -70,37 +75,53 @@ class CaseContext:
     def inputs(self) -> InputSet:
         return self._inputs or prepare_inputs(self.input_plan, self.config.seed, self.store.cache)
 
-    def _view(self, samples: Sequence[int]) -> View:
-        trust = self.config.golden.trust if isinstance(self.config.golden, ReferenceGolden) else {}
-        return View(lambda: self.inputs, samples, trust, self.config.profile.timeout_s)
+    def _view(self, samples: Sequence[int], choice: ModelChoice | None = None) -> View:
+        config, golden = self.config, self.config.golden
+        trust = golden.trust if isinstance(golden, ReferenceGolden) else {}
+        view = View(lambda: self.inputs, samples, trust, config.profile.timeout_s, config.app.build_timeout_s)
+        return replace(view, trust_remote_code=bool(choice and choice.trust_remote_code))
 
-    def _open(self, source: str | Export, key: Key) -> Model:
+    def _reference_view(self, samples: Sequence[int]) -> View:
+        """A reference that is not the app's own model is held against that."""
+        if not (choice := self._golden_choice):
+            return self._view(samples, self.config.app.chosen_model())
+        return replace(self._view(samples, choice), export=lambda: self.model.describe() if self.model else None)
+
+    def _open(self, choice: ModelChoice, key: Key, view: View) -> Model:
+        model: Model = class_of(MODELS, choice.kind)(choice.source, key, self._cache)
+        return model.viewed(view)
+
+    @cached_property
+    def named_model(self) -> Model | None:
+        """The model that the app's config names."""
         choice = self.config.app.chosen_model()
-        is_apps_kind = choice and key != ("golden", "model")
-        model: Model = class_of(MODELS, choice.kind if choice and is_apps_kind else "onnx")(source, key, self._cache)
-        return model.viewed(self._view(self._followed))
+        return self._open(choice, self._key, self._view(self._followed, choice)) if choice else None
 
     @cached_property
     def model(self) -> Model | None:
-        """The model that the app's runtime is given."""
-        choice = self.config.app.chosen_model()
-        return self._open(choice.source, self._key) if choice else None
+        """The model that the app's runtime is given: the one that it names, or the export of that."""
+        return self.named_model.converted() if isinstance(self.named_model, SourceModel) else self.named_model
+
+    @property
+    def _golden_choice(self) -> ModelChoice | None:
+        return self.config.golden.chosen_model() if isinstance(self.config.golden, ModelGolden) else None
 
     @property
     def reference_source(self) -> str | Export | None:
-        golden = self.config.golden
+        if not isinstance(self.config.golden, ModelGolden):
+            return None
         # An app that a plugin adds may have a `model` too.
-        return (golden.model or getattr(self.config.app, "model")) if isinstance(golden, ReferenceGolden) else None  # noqa: B009
+        return self._golden_choice.source if self._golden_choice else getattr(self.config.app, "model")  # noqa: B009
 
     @cached_property
     def reference(self) -> Model | None:
         """The model that the goldens come from, if they come from one."""
-        if self.reference_source is None:
+        if (source := self.reference_source) is None:
             return None
-        if getattr(self.config.golden, "model", None):
-            return self._open(self.reference_source, ("golden", "model"))
-        source = self.reference_source
-        return self.model or self._open(source if isinstance(source, Export) else str(source), self._key)
+        if self._golden_choice:
+            return self._open(self._golden_choice, ("golden", "model"), self._reference_view(self._followed))
+        own = ModelChoice("onnx", source if isinstance(source, Export) else str(source))
+        return self.named_model or self._open(own, self._key, self._view(self._followed))
 
     @cached_property
     def network(self) -> Network:
@@ -111,39 +132,63 @@ class CaseContext:
 
     def follows(self, sample: int) -> bool:
         """Tells whether `network` and the unfolded builds hold for this sample."""
+        if isinstance(self.reference, SourceModel):
+            return sample == self._followed[0]
         return sample in self._followed or not any(x and x.describe().nested for x in (self.model, self.reference))
 
     def network_for(self, sample: int) -> Network:
         """Returns the graph as one sample runs it. Samples that take one route share a graph."""
         model = self.reference or self.model
         assert model
-        if self.follows(sample) or (other := model.viewed(self._view((sample,)))).identity == model.identity:
+        if self.follows(sample) or (other := model.viewed(self._reference_view((sample,)))).identity == model.identity:
             return self.network
         if other.identity not in self._other_networks:
             self._other_networks = {other.identity: Network(other.graph())}
         return self._other_networks[other.identity]
 
+    @property
+    def is_export(self) -> bool:
+        """Tells whether the app's model is held against a source that it was exported from."""
+        return isinstance(self.reference, SourceModel) and self.model is not None
+
+    def export_check(self, sample: int) -> ExportCheck:
+        """Holds the app's model against that source, on the host."""
+        assert self.reference and self.model  # noqa: PT018
+        if sample not in self._export_checks:
+            source = self.reference.viewed(self._reference_view((sample,)))
+            export = self.model if sample in self._followed else self.model.viewed(self._view((sample,)))
+            timeout_s = max(self.config.profile.timeout_s, self.config.app.build_timeout_s)
+            self._export_checks[sample] = check_export(source, export, self.inputs, sample, self.store.cache, timeout_s)
+        return self._export_checks[sample]
+
     @cached_property
     def app(self) -> CaseApp:
         runtime = open_runtime(self.config, self._cache, self.model, self.reference)
+        if self.is_export and self.model and self.reference:
+            return PairedApp(self.config.app, runtime, self.model, self.reference, self.export_check)
         return CaseApp(self.config.app, runtime, self.model, self.reference)
 
     @cached_property
     def baseline(self) -> "CaseContext | None":
         if self.config.validation.baseline is None:
             return None
-        old = CaseContext(baseline_case(self.case), self.store, key=BASELINE_KEY, inputs=self._inputs)
-        assert old.model
-        old.facts = old.model.describe()  # It is not checked against keep_float, which may name new operators.
-        return old
+        return CaseContext(baseline_case(self.case), self.store, key=BASELINE_KEY, inputs=self._inputs)
 
     @cached_property
     def facts(self) -> ModelFacts | None:
         """They say what goes in and what must come out. They are the app's model's, or else the reference's."""
+        if (
+            self._key == BASELINE_KEY and self.model
+        ):  # It is not checked against keep_float, which may name new operators.
+            return self.model.describe()
         return self.app.describe() or (self.reference.describe() if self.reference else None)
 
     @cached_property
     def input_plan(self) -> InputPlan:
+        """A source must be run to be described, so it is asked only for its inputs."""
+        for model in (self.named_model, self.reference):
+            if isinstance(model, SourceModel):
+                return plan_inputs(self.config, model.inputs_for(self.config.inputs), self.store.cache)
         return plan_inputs(self.config, self.facts.inputs if self.facts else None, self.store.cache)
 
     @cached_property
@@ -156,6 +201,21 @@ class CaseContext:
                 return read_labels(path, plan.available_names)[: len(plan.sample_names)]
             except (InputError, IsADirectoryError) as error:
                 raise ConfigError(str(error), key=key) from error
+
+
+def with_models_replaced(context: CaseContext, replacement: Callable[[object, Model], str | None]) -> Case:
+    """Returns the case with other files for its models. `replacement` gets each one's source, and may keep it."""
+    config, changes = context.config, dict[str, object]()
+    own_reference = None if context.reference is context.named_model else context.reference
+    choice = config.app.chosen_model()
+    for section, key, source, model in (
+        ("validation", "baseline", config.validation.baseline, context.baseline and context.baseline.named_model),
+        ("golden", "model", context.reference_source, own_reference),
+        ("app", "model", choice and choice.source, context.named_model),
+    ):
+        if model and (path := replacement(source, model)):
+            changes[section] = getattr(config, section).model_copy(update={key: path})
+    return replace(context.case, config=config.model_copy(update=changes))
 
 
 #: The contexts of the cases that this process is running, by run and case.

@@ -85,6 +85,7 @@ def case_row(case: CaseResult) -> Row:
     if diagnosis := case.diagnosis:
         row |= {
             "culprits": to_json(diagnosis.culprits, inf_nan_mode="null").decode(),
+            "broken_by": diagnosis.broken_by,
             "hidden_by_dumping": diagnosis.hidden_by_dumping,
             "remedy": diagnosis.remedy and to_json(diagnosis.remedy, inf_nan_mode="null").decode(),
         }

@@ -23,7 +23,7 @@ NOT_FOUND = 127
 _WATCHDOG = 'read group || exit; read done || kill -KILL "-$group"'
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
+def kill_group(process: subprocess.Popen[bytes]) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
 
@@ -54,7 +54,7 @@ def supervised(argv: Sequence[str], **options: Any) -> Iterator[subprocess.Popen
         finally:
             if process.stdin:
                 process.stdin.close()
-            _kill_group(process)
+            kill_group(process)
             process.wait()
             with suppress(BrokenPipeError):
                 pipe.write(b"\n")
@@ -79,7 +79,7 @@ def _keep_tail(process: subprocess.Popen[bytes], tail: bytearray, until: re.Patt
             tail += chunk
             del tail[:-KEPT_BYTES]
             if until and process.returncode is None and until.search(tail[-len(chunk) - 100 :]):
-                _kill_group(process)
+                kill_group(process)
                 return
 
 
@@ -115,7 +115,7 @@ def run_process(
 
             def expire() -> None:
                 expired.set()
-                _kill_group(process)
+                kill_group(process)
 
             reader = threading.Thread(target=_keep_tail, args=(process, tail, until), daemon=True)
             timer = threading.Timer(timeout_s, expire)
@@ -123,7 +123,7 @@ def run_process(
             reader.start()
             timer.start()
             try:
-                with current_stop.get().cancelling(lambda: _kill_group(process)):
+                with current_stop.get().cancelling(lambda: kill_group(process)):
                     exit_code = process.wait()
             finally:
                 timer.cancel()

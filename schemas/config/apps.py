@@ -1,7 +1,7 @@
 """The `app` section: what is built and run."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,6 +13,7 @@ from goldrun.schemas.config.fields import (
     Commands,
     Environment,
     LocalPath,
+    ModelSource,
     PrecisionField,
     Program,
     Requirement,
@@ -45,6 +46,7 @@ class ModelChoice:
     source: Source
     precision: Precision | None = None
     keep_float: tuple[str, ...] = ()
+    trust_remote_code: bool = False
 
 
 def _runtime(name: str) -> str:
@@ -135,7 +137,7 @@ class ModelAppConfig(AppConfig):
         return ModelChoice(self.kind, self.model, self.precision, tuple(self.keep_float))
 
     def refusal_of_gpu_inputs(self) -> str:
-        return f"an {self.kind} app takes its inputs from the host."
+        return f"{'an' if self.kind[0] in 'aeiou' else 'a'} {self.kind} app takes its inputs from the host."
 
     def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
         kept = {"runtime", "provider", "provider_options", "optimization", "packages", "activation_bits"}
@@ -147,6 +149,36 @@ class OnnxAppConfig(ModelAppConfig):
     """An ONNX model on a runtime."""
 
     kind: Literal["onnx"]
+
+
+def _is_onnx(source: object) -> bool:
+    return isinstance(source, str) and source.lower().endswith(".onnx")
+
+
+def _pytorch_source(source: Any) -> Any:
+    if _is_onnx(source):
+        raise mistake(
+            "is an ONNX file. Make that an `onnx` app's model, and give its source to `golden: {kind: torch}`."
+        )
+    return source
+
+
+TorchSource = Annotated[ModelSource, AfterValidator(_pytorch_source)]
+
+
+class TorchAppConfig(ModelAppConfig):
+    """A PyTorch model, which goldrun exports for the runtime."""
+
+    kind: Literal["torch"]
+    model: TorchSource
+    """A `module:function` that returns the model, a `.pt2` file, or a Transformers model's `hf://owner/repo` or folder."""
+    trust_remote_code: bool = False
+    """A Transformers model may run the code in its own repository."""
+
+    def chosen_model(self) -> ModelChoice:
+        """A validation's baseline takes the model's place, and may be an earlier export."""
+        kind = "onnx" if _is_onnx(self.model) else self.kind
+        return replace(super().chosen_model(), kind=kind, trust_remote_code=self.trust_remote_code)
 
 
 class CudaOptions(Section):

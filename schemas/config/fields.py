@@ -28,6 +28,14 @@ HUB_PREFIX = "hf://"
 HUB_ADDRESS = re.compile(
     r"hf://(?P<repository>[^/]+/[^/@]+)(@(?P<revision>(?>refs/(pr/\d+|convert/[\w.-]+)|[^/]*)))?/(?P<path>[^/]+(/[^/]+)*)"
 )
+HUB_REPOSITORY = re.compile(r"hf://[^/]+/[^/@]+(@(refs/(pr/\d+|convert/[\w.-]+)|[^/]*))?")
+_FUNCTION = re.compile(r"(?P<module>[\w.-]+?)(\.py)?:(?P<function>\w+)")
+
+
+def function_in(source: str) -> tuple[Path, str, str] | None:
+    """Splits a located `module:function` into its folder, its module and its function."""
+    parts = None if source.startswith(HUB_PREFIX) else _FUNCTION.fullmatch(Path(source).name)
+    return (Path(source).parent, parts["module"], parts["function"]) if parts else None
 
 
 def mistake(message: str, *key: str | int) -> PydanticCustomError:
@@ -102,6 +110,10 @@ def _locate(source: str, info: ValidationInfo) -> str:
     if not HUB_ADDRESS.fullmatch(source):
         raise mistake(f"{source!r} does not name a file. Write hf://owner/repo/path/to/file.")
     return source
+
+
+def _locate_model(source: str, info: ValidationInfo) -> str:
+    return source.rstrip("/") if HUB_REPOSITORY.fullmatch(source.rstrip("/")) else _locate(source, info)
 
 
 def _split_words(command: object) -> object:
@@ -190,14 +202,19 @@ class Export(Section):
     """Time limit for the command."""
 
 
+_PATH_OR_EXPORT = Discriminator(
+    lambda value: (
+        "<export>" if isinstance(value, dict | Export) else "<path>" if isinstance(value, str | Path) else None
+    ),
+    custom_error_type="source",
+    custom_error_message="expected a path, an hf:// address or {export: COMMAND}",
+)
+_Exported = Annotated[Export, Tag("<export>")]
 #: A source says where a file comes from: an absolute path, an hf:// address or an export command.
 Source = Annotated[
-    Annotated[str, BeforeValidator(str), AfterValidator(_locate), Tag("<path>")] | Annotated[Export, Tag("<export>")],
-    Discriminator(
-        lambda value: (
-            "<export>" if isinstance(value, dict | Export) else "<path>" if isinstance(value, str | Path) else None
-        ),
-        custom_error_type="source",
-        custom_error_message="expected a path, an hf:// address or {export: COMMAND}",
-    ),
+    Annotated[str, BeforeValidator(str), AfterValidator(_locate), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
+]
+#: A model may also be a whole repository on the hub, or a `module:function` that is located like a path.
+ModelSource = Annotated[
+    Annotated[str, BeforeValidator(str), AfterValidator(_locate_model), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
 ]

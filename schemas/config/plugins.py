@@ -21,7 +21,7 @@ MODEL_RUNTIMES = {
 }
 #: The built-in kinds are named as entry points are, so that each is imported only when a config uses it.
 BUILT_IN = {
-    MODELS: {"onnx": "goldrun.models.onnx.model:OnnxModel"},
+    MODELS: {"onnx": "goldrun.models.onnx.model:OnnxModel", "torch": "goldrun.models.torch.model:TorchModel"},
     RUNTIMES: MODEL_RUNTIMES
     | {
         "commands": "goldrun.runtimes.commands.runtime:CommandsRuntime",

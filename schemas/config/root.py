@@ -1,11 +1,19 @@
 """The config's top level, and its smaller sections."""
 
 import re
+from abc import abstractmethod
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from goldrun.schemas.config.apps import MatlabAppConfig, NativeAppConfig, OnnxAppConfig
+from goldrun.schemas.config.apps import (
+    MatlabAppConfig,
+    ModelChoice,
+    NativeAppConfig,
+    OnnxAppConfig,
+    TorchAppConfig,
+    TorchSource,
+)
 from goldrun.schemas.config.ascend import AscendAppConfig
 from goldrun.schemas.config.devices import AnyDevice
 from goldrun.schemas.config.fields import (
@@ -48,7 +56,7 @@ Implementation = Literal["onnxruntime", "onnx.reference"]
 Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
 
-_BuiltInApp = OnnxAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
+_BuiltInApp = OnnxAppConfig | TorchAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
 AnyApp = Annotated[_BuiltInApp, Field(discriminator="kind"), open_to([MODELS, APPS], _BuiltInApp), BY_KIND, AS_ITSELF]
 
 
@@ -84,14 +92,38 @@ def _from_shorthand(declaration: Any) -> Any:
     return {"dtype": match[1], "shape": (match[2] or "").replace(",", " ").split()} if match else declaration
 
 
-class ReferenceGolden(Section):
-    """Goldens from an ONNX model, run on the host at full precision with optimisation off."""
+class ModelGolden(Section):
+    """Goldens from a model, which can also be replayed for a diagnosis."""
+
+    @abstractmethod
+    def chosen_model(self) -> ModelChoice | None:
+        """Returns None if that is the app's own."""
+
+
+class ReferenceGolden(ModelGolden):
+    """Goldens from the app's model or another ONNX one, run on the host at full precision with optimisation off."""
 
     kind: Literal["reference"]
     model: Source | None = None
     """The default is the app's own model."""
     trust: dict[str, Annotated[Implementation, one_of(Implementation, {"ort": "onnxruntime"})]] = {}
     """Settles a dispute: `onnxruntime` or `onnx.reference`, by an operator's name, type or pattern."""
+
+    def chosen_model(self) -> ModelChoice | None:
+        return ModelChoice("onnx", self.model) if self.model else None
+
+
+class TorchGolden(ModelGolden):
+    """Goldens from eager PyTorch, which hold an export against its source."""
+
+    kind: Literal["torch"]
+    model: TorchSource
+    """The source, in any form that a `torch` app takes."""
+    trust_remote_code: bool = False
+    """A Transformers model may run the code in its own repository."""
+
+    def chosen_model(self) -> ModelChoice:
+        return ModelChoice(self.kind, self.model, trust_remote_code=self.trust_remote_code)
 
 
 class DirectoryGolden(Section):
@@ -137,7 +169,7 @@ def _reference_by_default(golden: Any) -> Any:
 
 
 AnyGolden = Annotated[
-    ReferenceGolden | DirectoryGolden | CommandGolden | ApprovedGolden,
+    ReferenceGolden | TorchGolden | DirectoryGolden | CommandGolden | ApprovedGolden,
     Field(discriminator="kind"),
     BY_KIND,
     BeforeValidator(_reference_by_default),
@@ -308,7 +340,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _gates_can_be_checked(self) -> Self:
         for key in ("fail_on_culprit", "search"):
-            if getattr(self.diagnose, key) and not (self.diagnose.enabled and isinstance(self.golden, ReferenceGolden)):
+            if getattr(self.diagnose, key) and not (self.diagnose.enabled and isinstance(self.golden, ModelGolden)):
                 raise mistake("needs a diagnosis, and that needs goldens from a model.", "diagnose", key)
         for gate in ("top1", "top5", "top5_drop"):
             if getattr(self.gates, gate) is not None and self.task.labels is None:

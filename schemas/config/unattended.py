@@ -13,10 +13,10 @@ from goldrun.schemas.config.fields import (
     ONE_OR_MORE,
     Fraction,
     LocalPath,
+    ModelSource,
     NonNegative,
     Seconds,
     Section,
-    Source,
     mistake,
     one_of,
 )
@@ -210,7 +210,7 @@ class HistoryConfig(Section):
 class ValidationConfig(Section):
     """How a changed model is held against the one that it replaces."""
 
-    baseline: Source | None = None
+    baseline: ModelSource | None = None
     """The old model. `goldrun validate --baseline` sets it."""
     min_effect: Effect = 0.05
     """The smallest change of speed that matters."""

@@ -1,0 +1,45 @@
+"""Turns an exported program into an ONNX file in which every module's result still exists."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+import onnxscript.optimizer
+import torch
+from onnx_ir.passes import common
+
+from goldrun.models.torch.places import place_in_words
+from goldrun.models.torch.saved import line_of, modules_of
+
+#: Protobuf ends at 2 GB, so larger weights go into a file of their own.
+_MOST_BYTES_INSIDE = 1 << 30
+
+
+def place_of_node(error: BaseException, program: Any) -> str | None:
+    """Names the module and line of the operator that the exporter's error speaks of."""
+    mentioned = re.findall(r"%(\w+) :", f"{error} {error.__cause__}")
+    for node in (node for node in program.graph.nodes if mentioned[:1] == [node.name]):
+        for module in list(modules_of(node).values())[-1:]:
+            return f"{place_in_words(*module, line_of(node))}, at {node.target}"
+    return None
+
+
+def write_onnx(program: Any, inputs: Sequence[str], outputs: Sequence[str], path: Path) -> None:
+    """PyTorch's own optimiser would fold normalisations into convolutions, which any runtime does by itself."""
+    converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, optimize=False, verbose=False)
+    assert converted
+    model = converted.model
+    common.InlinePass()(model)
+    onnxscript.optimizer.fold_constants(model, onnx_shape_inference=True)
+    ir.passes.Sequential(
+        common.RemoveUnusedNodesPass(),
+        common.RemoveUnusedOpsetsPass(),
+        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        common.IdentityEliminationPass(),
+        common.OutputFixPass(),
+        common.NameFixPass(),
+    )(model)
+    size = sum(each.const_value.nbytes for each in model.graph.initializers.values() if each.const_value is not None)
+    ir.save(model, path, external_data=f"{path.name}.data" if size > _MOST_BYTES_INSIDE else None)
