@@ -171,7 +171,7 @@ class TorchAppConfig(ModelAppConfig):
 
     kind: Literal["torch"]
     model: TorchSource
-    """A `module:function` that returns the model, a `.pt2` file, or a Transformers model's `hf://owner/repo` or folder."""
+    """A `module:function` that returns it, a `.pt2` file, or a Transformers model's `hf://owner/repo` or folder."""
     trust_remote_code: bool = False
     """A Transformers model may run the code in its own repository."""
 

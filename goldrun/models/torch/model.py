@@ -209,6 +209,7 @@ class TorchModel:
             },
             precision="fp32",
             random_operators=tuple(node.name for node in nodes if node.is_random),
+            module_types=recording.module_types,
             unmatched_outputs=tuple(recording.unmatched_outputs),
         )
 

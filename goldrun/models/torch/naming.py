@@ -24,7 +24,7 @@ def named_by_modules(
 ) -> tuple[list[Call], dict[str, str]]:
     """Returns the calls, and each value's new name. `outputs` maps the model's outputs to their values.
 
-    What a module returns is named by its path, and by `path#2` on its second call. The rest is `path/add`, `path/add_1`.
+    What a module returns is named by its path, and then `path#2`. Other values are `path/add`, `path/add_1` and so on.
     """
     calls, names = _needed(calls, outputs.values()), dict[str, str]()
     made = {value for call, _ in calls for value in call.results}

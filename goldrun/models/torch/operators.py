@@ -65,9 +65,12 @@ _FUNCTIONS_BY_TYPE = {
 }
 _TYPES = {function: kind for kind, functions in _FUNCTIONS_BY_TYPE.items() for function in functions.split()}
 #: These have the same name in ONNX, and take one step there.
-_NAMESAKES = set(
-    ["add", "sub", "mul", "div", "pow", "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tanh", "erf", "sigmoid", "relu", "leaky_relu", "elu", "selu", "gelu", "mish", "softplus", "softmax", "log_softmax", "einsum", "where", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "tile", "slice", "split", "gather", "pad", "round", "floor", "ceil", "sign", "reciprocal"]
-)
+_NAMESAKES = {
+    "add", "sub", "mul", "div", "pow", "neg", "abs", "sqrt", "exp", "log", "sin", "cos", "tanh", "erf", "sigmoid",
+    "relu", "leaky_relu", "elu", "selu", "gelu", "mish", "softplus", "softmax", "log_softmax", "einsum", "where",
+    "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "tile", "slice", "split", "gather", "pad",
+    "round", "floor", "ceil", "sign", "reciprocal",
+}  # fmt: skip
 #: A product's factors come first, and then its bias.
 _SLOTS = {"addmm": ("mat1", "mat2", "self"), "baddbmm": ("batch1", "batch2", "self")}
 

@@ -33,7 +33,7 @@ def flattened(returned: Any, inputs: Collection[str] = ()) -> dict[str, torch.Te
 
 
 def matched(own: Mapping[str, torch.Tensor], wanted: Sequence[tuple[str, Sequence[Any] | None]]) -> dict[str, str]:
-    """Maps another model's outputs, given with their shapes, to these: by name, and then in order where shapes allow."""
+    """Maps another model's outputs, given with their shapes, to these: by name, and then by order and shape."""
     found = {name: name for name, _ in wanted if name in own}
     left = [name for name in own if name not in found]
     rest = [(name, shape) for name, shape in wanted if name not in found]

@@ -11,14 +11,15 @@ from typing import Any
 import torch
 
 #: Frames in these folders are machinery, and no part of a model.
-_MACHINERY = tuple(f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parent, Path(traceback.__file__).parent / "importlib"))  # fmt: skip
+_MACHINERY = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/", "<")
+_STANDARD_LIBRARY = Path(traceback.__file__).parent
 
 
 def line_among(frames: Iterable[tuple[FrameType, int]]) -> str | None:
     """Returns the first of the frames that is the model's own code, as in `net.py:12`."""
     for frame, number in frames:
         file = frame.f_code.co_filename
-        if not file.startswith((*_MACHINERY, "<", traceback.__file__)) and Path(file).name != "contextlib.py":
+        if not file.startswith(_MACHINERY) and _STANDARD_LIBRARY not in Path(file).parents[:2]:
             return f"{Path(file).name}:{number}"
     return None
 

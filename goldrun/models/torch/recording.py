@@ -65,6 +65,8 @@ class Recording:
     constants: dict[str, str]
     #: The source returns these too, but the model that it is held against does not.
     unmatched_outputs: list[str]
+    #: This has the class of each module that ran, by its path.
+    module_types: dict[str, str]
 
     @property
     def computed(self) -> list[str]:

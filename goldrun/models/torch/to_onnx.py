@@ -28,7 +28,7 @@ def place_of_node(error: BaseException, program: Any) -> str | None:
 
 def write_onnx(program: Any, inputs: Sequence[str], outputs: Sequence[str], path: Path) -> None:
     """PyTorch's own optimiser would fold normalisations into convolutions, which any runtime does by itself."""
-    converted = torch.onnx.export(program, input_names=inputs, output_names=outputs, optimize=False, verbose=False)
+    converted = torch.onnx.export(program, optimize=False, verbose=False)
     assert converted
     model = converted.model
     common.InlinePass()(model)
@@ -39,7 +39,11 @@ def write_onnx(program: Any, inputs: Sequence[str], outputs: Sequence[str], path
         common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
         common.IdentityEliminationPass(),
         common.OutputFixPass(),
-        common.NameFixPass(),
     )(model)
+    # The exporter's own naming would rename an input that is also an output.
+    for values, names in ((model.graph.inputs, inputs), (model.graph.outputs, outputs)):
+        for value, name in zip(values, names, strict=True):
+            value.name = name
+    common.NameFixPass()(model)
     size = sum(each.const_value.nbytes for each in model.graph.initializers.values() if each.const_value is not None)
     ir.save(model, path, external_data=f"{path.name}.data" if size > _MOST_BYTES_INSIDE else None)

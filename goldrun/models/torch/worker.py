@@ -133,7 +133,9 @@ class Worker:
         types |= {name: recorder.types[value] for name, value in values.items()}
         weights = {name: f"{number}.npy" for number, name in enumerate(self._stored) if name in read and name in stored}
         constants = {name: f"{number}.npy" for number, name in enumerate(recorder.constants) if name in read}
-        return Recording(calls, list(inputs), list(outputs), types, weights, constants, unmatched), names, recorder
+        modules = {scope.module: scope.module_type for _, scopes in recorder.calls for scope in scopes}
+        recording = Recording(calls, list(inputs), list(outputs), types, weights, constants, unmatched, modules)
+        return recording, names, recorder
 
     def _refuse_training(self, binding: Mapping[str, Any], sample: int, calls: Sequence[Call]) -> None:
         """Training mode is a mistake only where it changes what the model computes."""
@@ -217,7 +219,7 @@ class Worker:
         from goldrun.models.torch.to_onnx import place_of_node, write_onnx
 
         outputs, feed = list(self._run(binding, sample)), self._feed(binding, sample)
-        advice = "\nRewrite that line, or export the model yourself and hold the file against it with `golden: {kind: torch}`."
+        advice = "\nRewrite that line, or export it yourself and hold the file against it with `golden: {kind: torch}`."
         with _blaming("the model does not export", self._place, advice), torch.no_grad():
             program = self.loaded.exported(feed, varying)
         with _blaming("the model does not convert to ONNX", lambda error: place_of_node(error, program), advice):
