@@ -38,15 +38,20 @@ class Counterpart:
     error: float
 
 
-def _distance(shown: Values, own: Values) -> float:
-    if shown.shape != own.shape:
-        return math.inf
+def _distances(rows: Values, own: Values) -> Values:
+    """Returns the relative Euclidean distance of each row from `own`, which is flat."""
     with np.errstate(all="ignore"):
-        counts = ~((shown < _MASK) & (own < _MASK)) & ~(np.isnan(shown) & np.isnan(own)) & (own != math.inf)
-        right = np.where(counts, own, 0).astype(np.float64).ravel()
-        error = float(np.linalg.norm(np.where(counts, shown, 0).ravel() - right))
-        found = error and error / float(np.linalg.norm(right) or 1e-30)
-    return math.inf if math.isnan(found) else found
+        errors, right = np.subtract(rows, own, dtype=np.result_type(rows, own, np.float32)), own[None]
+        if not own.min(initial=0) > _MASK or not own.max(initial=0) < math.inf:
+            counts = ~((rows < _MASK) & (own < _MASK)) & ~(np.isnan(rows) & np.isnan(own)) & (own != math.inf)
+            errors, right = np.where(counts, errors, 0), np.where(counts, own, 0)
+        error, size = (np.einsum("ij,ij->i", each, each, dtype=np.float64) for each in (errors, right))
+        found: Values = np.nan_to_num(np.sqrt(error / np.maximum(size, 1e-60)), nan=math.inf, posinf=math.inf)
+    return found
+
+
+def _distance(shown: Values, own: Values) -> float:
+    return float(_distances(shown.reshape(1, -1), own.reshape(-1))[0]) if shown.shape == own.shape else math.inf
 
 
 def _probed(values: Values) -> Values:
@@ -79,8 +84,8 @@ class _Export:
     def distances(self, values: Values) -> dict[str, float]:
         """Estimates how far off each tensor of this shape is, in the order of execution."""
         alike = self._probes.get(self._sort(values), {}) if values.dtype.kind in "fiub" else {}
-        probe = _probed(values)
-        return {name: _distance(each, probe) for name, each in alike.items()}
+        found = _distances(np.stack(list(alike.values())), _probed(values)).tolist() if alike else []
+        return dict(zip(alike, found, strict=True))
 
     def module(self, tensor: str) -> str | None:
         return self.network.nodes[self.network.producers[tensor]].module

@@ -25,12 +25,16 @@ def _made(call: Call, values: Mapping[str, Any]) -> dict[str, Any]:
 
     from goldrun.models.torch.calls import as_array, as_tensor, make_call
 
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Its idle threads spin, and would hold up NumPy's between two operators.
     try:
         with torch.inference_mode():
             results = make_call(call, {name: as_tensor(np.asarray(values[name])) for name in call.reads})
             return dict(zip(call.results, map(as_array, results), strict=True))
     except (RuntimeError, IndexError, ValueError, TypeError, AttributeError) as error:
         raise ReplayError(f"{call.name}: {next(iter(str(error).splitlines()), '')}") from error
+    finally:
+        torch.set_num_threads(threads)
 
 
 class TorchGraph:

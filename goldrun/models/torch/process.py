@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,8 @@ from goldrun.system.stopping import current_stop
 
 #: A worker that has had no request for so long ends, and frees its memory.
 _IDLE_S = 45
+#: The build runs beside the goldens, and PyTorch's threads would take its processors while they wait.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,9 @@ class _Connection:
         program = [sys.executable, "-Pc", "from goldrun.models.torch.worker import main; main()"]
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
         folder = function[0] if function and function[0].is_dir() else Path.cwd()
-        self._process = self._stack.enter_context(supervised(program, cwd=folder, **streams))
+        self._process = self._stack.enter_context(
+            supervised(program, cwd=folder, env=_NO_SPINNING | os.environ, **streams)
+        )
         try:
             self.description: dict[str, Any] = self.ask("load", vars(origin), timeout_s)
         except BaseException:
