@@ -22,7 +22,7 @@ REPOSITORIES = {
     "resnet": "microsoft/resnet-50",
 }
 #: For each model and kind of fault, these are the modules that can have it, and the exporters that it is planted with.
-#: `edited` alters what the dynamo exporter wrote, as a fault in its translation would. The others export an altered model.
+#: `edited` alters what the dynamo exporter wrote, as a fault in its translation would. Others export an altered model.
 _PLACES = {
     "distilbert": [
         ("epsilon", r"LayerNorm|layer_norm", "edited edited tracing dynamo"),

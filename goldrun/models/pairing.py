@@ -26,9 +26,11 @@ _SAME = 1e-5
 _CLOSE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 5e-3, "bf16": 3e-2, "int8": 1e-1}
 #: Inside a module, a tensor that is further off than this is left to the module's own result.
 _SIMILAR = 0.05
+#: Past this distance, being nearer means nothing.
+_UNLIKE = 0.5
 #: Values that are this low on both sides are a mask, which would drown out the rest.
 _MASK = -9e3
-_PROBES, _MOST_CANDIDATES, _LOOK_AHEAD, _REACH = 512, 3, 24, 64
+_PROBES, _MOST_CANDIDATES, _LOOK_AHEAD, _REACH = 512, 5, 24, 64
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,9 @@ class _Pairing:
             if len(export.shapes[x]) == len(shape) and math.prod(export.shapes[x]) != math.prod(shape)
         )
         candidates |= dict.fromkeys(resized, math.inf)
-        ranked = sorted(candidates, key=lambda name: (name not in own, candidates[name]))[:_MOST_CANDIDATES]
+        # The same operators follow in a later block too, so among unlike tensors the first in order is tried first.
+        ranked = sorted(candidates, key=lambda name: (name not in own, min(candidates[name], _UNLIKE)))
+        del ranked[_MOST_CANDIDATES:]
         return next((name for name in ranked if self._is_borne_out(node, tensor, name, live)), None)
 
     def _counterpart(self, node: Node, tensor: str, live: Mapping[str, Values]) -> str | None:

@@ -162,7 +162,7 @@ class TorchModel:
         export = self._view.export()
         arguments = self._arguments_for([each.name for each in export.inputs]) if export else {}
         return {
-            "inputs": [(name, arguments.get(name, name)) for name in self._samples.names],
+            "arguments": [(name, arguments.get(name, name)) for name in self._samples.names],
             "outputs": [(each.name, each.shape) for each in export.outputs] if export else None,
         }
 
@@ -178,7 +178,7 @@ class TorchModel:
         sample = next(iter(self._view.samples), 0)
 
         def make(folder: Path) -> None:
-            self._ask("record", binding=self._binding(self._inputs), sample=sample, folder=str(folder))
+            self._ask("record", binding=self._binding(self._inputs), number=sample, folder=str(folder))
 
         entry = self._cache.get("recording", (self._key_of_work, self._inputs.digest, sample), make)
         return entry, Recording.read(entry.folder)
@@ -259,7 +259,7 @@ class TorchModel:
 
         def make(folder: Path) -> None:
             log.info("exporting to ONNX")
-            settings = {"sample": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
+            settings = {"number": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
             self._ask("export", binding=self._binding(self._inputs), **settings)
 
         entry = self._cache.get("export", (self._key_of_work, varying, example), make)

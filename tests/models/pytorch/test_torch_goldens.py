@@ -1,0 +1,75 @@
+"""An export that was made elsewhere is held against its source, and the step that broke it is named."""
+
+import numpy as np
+import onnx
+import pytest
+
+import goldrun
+from tests.models.pytorch.nets import NET, built, torch, traced
+from tests.project import QUICK, table
+
+GOLDEN = {"kind": "torch", "model": "net:build"}
+PLAIN = NET.replace('{"scores": self.head(y.mean(1)), "states": [y, None, (x,)]}', "self.head(y.mean(1)), y")
+X = torch.linspace(-2, 2, 48).reshape(1, 3, 16).sin()
+
+
+def test_each_faulty_export_has_its_module_line_and_cause_and_a_sound_one_has_none(served):
+    served.write("net.py", PLAIN)
+    served.save("x.npy", X.numpy())
+    traced(built(PLAIN), served.folder / "sound.onnx", X)
+    (slight := built(PLAIN)).blocks[0].norm.eps = 1e-6
+    traced(slight, served.folder / "slight.onnx", X)
+    (rough := built(PLAIN)).blocks[1].norm.eps = 1e-2
+    rough.blocks[0].act.approximate = "tanh"
+    traced(rough, served.folder / "rough.onnx", X)
+    name = onnx.load(served.folder / "sound.onnx").graph.input[0].name  # The exporter made it up.
+    sweep = {"app.model": ["sound.onnx", "slight.onnx", "rough.onnx"]}
+    run = served.run(golden=GOLDEN, inputs={name: {"file": "x.npy"}}, sweep=sweep)
+    assert [(row["status"], row["broken_by"]) for row in table(run, "cases")] == [("passed", None)] * 2 + [
+        ("failed", "export")
+    ]
+    assert [[(x.module, x.line, x.step, x.evidence) for x in case.culprits] for case in run.cases] == [
+        [],
+        [("blocks.0.norm", "net.py:12", "export", "it acts as if `eps` were 1e-06, not 1e-05")],
+        [
+            ("blocks.0.act", "net.py:11", "export", "it acts as if `approximate` were tanh, not none"),
+            ("blocks.1.norm", "net.py:12", "export", "it acts as if `eps` were 0.01, not 1e-05"),
+        ],
+    ]
+    reproducer = run.cases[2].culprits[1].reproducer / "config.yaml"
+    assert goldrun.run(reproducer, store=served.store.root, settings={"profile": QUICK}).exit_code == 1
+
+
+def test_a_branch_that_tracing_froze_is_found_on_the_one_sample_that_takes_the_other(served):
+    text = PLAIN.replace("x + y)", "x + y if x.max() < 50 else x - y)")
+    served.write("net.py", text)
+    served.save("x.npy", np.stack([X, X / 2, 100 * X]))
+    traced(built(text), served.folder / "model.onnx", X, input_names=["x"])
+    (case,) = served.run(golden=GOLDEN, inputs={"x": {"file": "x.npy"}}).cases
+    assert (case.status, case.diagnosis.broken_by) == ("failed", "export")
+    assert [(each.module, each.line, each.sample) for each in case.culprits] == [("blocks.0", "net.py:12", 2)]
+
+
+def test_a_frozen_size_that_stops_the_export_names_its_module(served):
+    text = PLAIN.replace("x + y)", "x + y.reshape(1, int(x.shape[1]), 16))")
+    served.write("net.py", text)
+    traced(built(text), served.folder / "model.onnx", X, input_names=["x"], dynamic_axes={"x": {1: "length"}})
+    (case,) = served.run(golden=GOLDEN, dims={"length": 5}).cases
+    assert case.status == "error"
+    assert case.reason.startswith("The export broke it: on sample 0, which its source runs, it stops in blocks.0 ")
+
+
+@pytest.mark.parametrize(
+    ("body", "app", "step", "kind"),
+    [
+        ("(self.fc(x) * 3e5).sin() * 0 + (self.fc(x) * 3e5).mean()", {"precision": "fp16"}, "quantisation", "overflow"),
+        ("(self.fc(x) * 9 + 0.5).long().mul(2**31).float()", {"runtime": "openvino"}, "runtime", None),
+    ],
+    ids=["float16 overflows", "OpenVINO has no int64"],
+)
+def test_a_sound_export_is_not_blamed_for_a_later_step(served, body, app, step, kind):
+    served.write("net.py", PLAIN.replace("self.drop(self.act(self.fc(x)))", body))
+    (case,) = served.run(app={"kind": "torch", "model": "net:build", **app}, inputs={"x": "float32 [1, 3, 16]"}).cases
+    first = case.culprits[0]
+    assert (case.status, case.diagnosis.broken_by, first.step, first.module) == ("failed", step, step, "blocks.0")
+    assert kind in (None, first.kind)
