@@ -1,6 +1,7 @@
 """Scores the module that is named for faulty exports, beside PyTorch's own verification.
 
 `SEED` draws other modules, and arguments such as `resnet` or `resnet:epsilon` choose among the faults.
+`VERIFY=0` leaves PyTorch's verification out.
 """
 
 import math
@@ -91,7 +92,7 @@ def main() -> None:
             for fault in planted_exports.faults(model, int(os.environ.get("SEED", 2027))):
                 if not {model, f"{model}:{fault.kind}", f"{model}:{fault.exporter}"}.isdisjoint(chosen):
                     trials.append(diagnose(fault, Path(name), store, loaded))
-                    if fault.exporter == "edited":
+                    if fault.exporter == "edited" and os.environ.get("VERIFY") != "0":
                         verify(trials[-1])
     faulty, clean = ([each for each in trials if bool(each.fault.kind) is wanted] for wanted in (True, False))
     right, explained = sum(x.is_right for x in faulty), sum(x.is_right and x.is_explained for x in faulty)

@@ -224,7 +224,7 @@ class Examiner:
             stem = re.sub("[^A-Za-z0-9]+", "-", operator.name).strip("-")[:60]
             place = folder_of(self._evidence.plan).reproducers / f"{inquiry.reproducers}-{stem}"
             own_names = {name: each.tensor for name, each in steps.check.counterparts.items()} if steps else None
-            shipped = self._shipped and Shipped(self._shipped, own_names)
+            shipped = Shipped(self._shipped, own_names) if self._shipped else None
             if not write_reproducer(place, finding, replay, shipped, self._context.case, self._evidence.build):
                 place = None
             if found := error_by_channel(replay.value(tensor), replay.evaluate(finding.piece)):

@@ -87,12 +87,13 @@ def results_of(returned: Any) -> list[torch.Tensor]:
 def as_tensor(values: NDArray[Any]) -> torch.Tensor:
     """PyTorch takes only arrays that it may write to. Floats that are narrower than float32 are widened."""
     is_narrow = values.dtype.kind in "fV" and values.dtype.itemsize < 4
-    return torch.from_numpy(np.require(values, np.float32 if is_narrow else None, "CW"))
+    return torch.from_numpy(np.require(values, np.float32 if is_narrow else values.dtype, ("C", "W")))
 
 
 def as_array(tensor: torch.Tensor) -> NDArray[Any]:
     is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
-    return (tensor.float() if is_narrow else tensor).contiguous().numpy(force=True)
+    values: NDArray[Any] = (tensor.float() if is_narrow else tensor).contiguous().numpy(force=True)
+    return values
 
 
 def make_call(call: Call, values: Mapping[str, torch.Tensor]) -> list[torch.Tensor]:

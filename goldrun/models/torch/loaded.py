@@ -39,7 +39,7 @@ class Loaded:
 
     def exported(self, feed: Mapping[str, torch.Tensor], varying: Mapping[str, Sequence[int]]) -> Any:
         """Returns a program that gives a flat tuple, and whose `varying` axes are open."""
-        shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+        shapes = torch.export.ShapesCollection()
         for name, axes in varying.items():
             shapes[feed[name]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
         with self.module.register_forward_hook(lambda _, __, returned: tuple(flattened(returned).values())):

@@ -259,7 +259,7 @@ class TorchModel:
 
         def make(folder: Path) -> None:
             log.info("exporting to ONNX")
-            settings = {"number": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
+            settings: dict[str, Any] = {"number": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
             self._ask("export", binding=self._binding(self._inputs), **settings)
 
         entry = self._cache.get("export", (self._key_of_work, varying, example), make)

@@ -41,7 +41,7 @@ class Recorder(TorchDispatchMode):
         self, where: Whereabouts, given: Mapping[str, torch.Tensor], watch: Callable[[str, torch.Tensor], None]
     ) -> None:
         """`watch` is shown each value as it is made."""
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: list[tuple[Call, tuple[Scope, ...]]] = []
         self.types: dict[str, tuple[str, list[int]]] = {}
         self.constants: dict[str, torch.Tensor] = {}
@@ -51,7 +51,7 @@ class Recorder(TorchDispatchMode):
             self._bind(tensor, name)
 
     def _place(self, tensor: torch.Tensor) -> tuple[_Storage, str]:
-        storage = self._storages.setdefault(StorageWeakRef(tensor.untyped_storage()), _Storage())  # type: ignore[no-untyped-call]
+        storage = self._storages.setdefault(StorageWeakRef(tensor.untyped_storage()), _Storage())
         return storage, repr((_geometry(tensor), tensor.dtype, tensor.is_conj()))
 
     def _bind(self, tensor: torch.Tensor, name: str) -> None:
