@@ -54,9 +54,9 @@ FAULTS = (
     Fault(
         1,
         "Zero Pad, then MaxPool",
-        """[fault_pad] padded = Pad(before, pads, zero)
+        """[fault_pad] padded = Pad<mode = "constant">(before, pads, zero)
         [fault_pool] after = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(padded)""",
-        "padd|border",
+        "folded into the MaxPool",
         ("rknn",),
         {"pads": np.int64([0, 0, 1, 1, 0, 0, 1, 1]), "zero": np.array(0, np.float32)},
         offset=-2,
@@ -66,7 +66,7 @@ FAULTS = (
         "AveragePool with `ceil_mode`",
         "[fault] after = AveragePool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>"
         "(before)",
-        "overhang|count_include_pad|last (row|column)",
+        "overhang",
         ("qnn", "ncnn"),
     ),
     Fault(
@@ -88,10 +88,10 @@ FAULTS = (
     Fault(
         5,
         "Nearest resize, `round_prefer_floor`",
-        _resize('mode = "nearest", coordinate_transformation_mode = "asymmetric"'),
+        _resize('mode = "nearest"'),
         "nearest_mode",
         ("qnn", "ncnn"),
-        _to(14, 25),
+        _to(12, 17),
     ),
     Fault(6, "Resize with `antialias`", _resize('mode = "linear", antialias = 1'), "antialias", ("ncnn",), _to(3, 4)),
     Fault(7, "GELU by tanh", '[fault] after = Gelu<approximate = "tanh">(before)', "approximate", ("executorch",)),

@@ -93,3 +93,5 @@ class Variant:
     #: This says what was changed, as in "it ignores `antialias`".
     change: str
     result: Any
+    #: This other change gives the same result on these inputs.
+    alternative: str | None = None

@@ -102,4 +102,5 @@ def misread_attribute(
     kind = next((kind for kind, words in _KINDS.items() if re.search(words, variant.change)), "attribute")
     if "a known fault" in variant.change and actual.shape != expected.shape:
         kind = "shape"
-    return Explanation(kind, variant.change, node=variant.node)
+    words = f"{variant.change}, or {variant.alternative}" if variant.alternative else variant.change
+    return Explanation(kind, words, node=variant.node)

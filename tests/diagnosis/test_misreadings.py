@@ -73,3 +73,36 @@ def test_an_even_error_is_no_border_and_no_tail(explained):
     assert explained(text, even, x=IMAGE).startswith("unexplained")
     rim = np.pad(np.ones((1, 4, 5, 5)), [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=0.6)
     assert explained(text, (IMAGE * rim).astype(np.float32), x=IMAGE).startswith("border")
+
+
+POOL = """g (float[1, 4, 7, 7] x) => (float[1, 4, 4, 4] y) {
+    y = AveragePool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)
+}"""
+
+
+def test_a_pool_that_counts_its_overhang_is_told_from_one_that_reads_past_the_edge(explained):
+    def pooled(beyond):
+        padded = np.pad(IMAGE, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=beyond)
+        return padded.reshape(1, 4, 4, 2, 4, 2).mean((3, 5))
+
+    assert explained(POOL, pooled(0), x=IMAGE) == "attribute: it counts the overhang of `ceil_mode` as zeros"
+    assert "only the windows that `ceil_mode` lets overhang" in explained(POOL, pooled(7), x=IMAGE)
+    assert "overhang" not in explained(POOL, pooled(7)[..., ::-1].copy(), x=IMAGE)
+
+
+def test_a_pad_that_is_folded_into_a_max_pool(explained):
+    text = """g (float[1, 4, 7, 7] x) => (float[1, 4, 3, 3] y) <int64[8] pads = {0, 0, 1, 1, 0, 0, 1, 1}> {
+        padded = Pad(x, pads)
+        y = MaxPool <kernel_shape = [3, 3], strides = [3, 3]> (padded)
+    }"""
+    padded = np.pad(-IMAGE, [(0, 0), (0, 0), (1, 1), (1, 1)], constant_values=-np.inf)
+    assert "folded into the MaxPool" in explained(text, padded.reshape(1, 4, 3, 3, 3, 3).max((3, 5)), x=-IMAGE)
+
+
+def test_two_attributes_that_give_the_same_result_are_both_named(explained):
+    text = """g (float[1, 1, 2, 10] x) => (float[1, 1, 2, 25] y) <int64[4] sizes = {1, 1, 2, 25}> {
+        y = Resize <mode = "nearest", coordinate_transformation_mode = "asymmetric"> (x, , , sizes)
+    }"""
+    x = RANDOM.standard_normal((1, 1, 2, 10), np.float32)
+    found = explained(text, x[..., np.arange(25) * 10 // 25], x=x)
+    assert "ignores `coordinate_transformation_mode`, or it acts as if `nearest_mode` were floor" in found
