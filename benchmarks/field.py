@@ -16,7 +16,7 @@ from tests.field.verdicts import RIGHT, build
 #: A runtime may crash, so this is a process of its own. Its status is 0 for a pass, and 1 for a failure.
 _POLYGRAPHY = """
 import sys, numpy, onnxruntime
-from polygraphy.comparator import Comparator, CompareFunc, IterationResult, RunResults
+from polygraphy.comparator import Comparator, IterationResult, RunResults, SimpleCompareFunc
 from goldrun.tensors.manifest import TensorFolder, operand
 from pathlib import Path
 try:
@@ -26,7 +26,7 @@ try:
     expected = session.run(names, {name: operand(inputs, name, 0).whole() for name in inputs.names})
     sides = {"onnxruntime": dict(zip(names, expected)), "case": {x: operand(outputs, x, 0).whole() for x in names}}
     results = RunResults([(side, [IterationResult(found, runner_name=side)]) for side, found in sides.items()])
-    passed = bool(Comparator.compare_accuracy(results, compare_func=CompareFunc.simple()))
+    passed = bool(Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc()))
 except Exception:
     sys.exit(2)
 sys.exit(0 if passed else 1)

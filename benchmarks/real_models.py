@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from polygraphy.comparator import Comparator, CompareFunc, IterationResult, RunResults
+from polygraphy.comparator import Comparator, IterationResult, RunResults, SimpleCompareFunc
 from polygraphy.logger import G_LOGGER
 
 import goldrun
@@ -88,7 +88,7 @@ def polygraphy_passes(actual: Path, base: Path) -> bool | None:
         samples = [{name: np.array(load(stored.open(name, each))) for name in stored.names} for each in stored.samples]
         results[str(folder)] = [IterationResult(each, runner_name=str(folder)) for each in samples]
     with G_LOGGER.verbosity(G_LOGGER.CRITICAL):
-        return bool(Comparator.compare_accuracy(results, compare_func=CompareFunc.simple()))
+        return bool(Comparator.compare_accuracy(results, compare_func=SimpleCompareFunc()))
 
 
 def run_model(name: str, folder: Path) -> list[Row]:

@@ -84,7 +84,10 @@ def _scalar_if(run):
     # A convolution of 4 x 14 results with 2 x 3 weights each, and a Relu of those results.
     is_counted = flops(run) == [56 * 12 + 56] * 6
     moved = [case.verdict.output_distance > 1e-3 for case in run.cases if case.build.precision == "int8"]
-    return is_clean(run) and is_counted and moved == [True, True] and is_compared(run, "c")
+    # Asked for fp16, OpenVINO computes in bf16 on a processor that has only that, which is rightly reported.
+    as_asked = [case for case in run.cases if case.build.effective_precision != "bf16"]
+    is_sound = run.passed and not any(case.culprits for case in as_asked)
+    return is_sound and is_counted and moved == [True, True] and is_compared(run, "c")
 
 
 #: Each function tells whether a run of its case has the verdict in that case's docstring.

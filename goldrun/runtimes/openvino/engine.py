@@ -108,6 +108,9 @@ class Engine:
             for node in nodes
             if "runtimePrecision" in node.get_rt_info()
         }
+        kinds = {node.get_rt_info()["layerType"].astype(str) for node in nodes if "layerType" in node.get_rt_info()}
+        if used == ["CPU"] and kinds & {"If", "Loop", "TensorIterator"}:  # It does not show their bodies.
+            found.add(self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
         if any(name.startswith("NPU") for name in used):  # Its compiled graph shows only inputs and outputs.
             found.add("f16")
         if found:
