@@ -26,6 +26,7 @@ FAULT_KINDS = {
     "border": "a wrong border",
     "tie": "a tie broken the other way",
     "rounding": "rounding that ruins its result",
+    "departure": "other operators than its source's",
     "unexplained": "an unexplained error",
 }
 _STEPS = {"export": "the export", "quantisation": "quantisation", "runtime": "the runtime"}

@@ -15,6 +15,7 @@ from goldrun.diagnosis.allowance import Allowances
 from goldrun.diagnosis.arithmetic import BF16, FP16
 from goldrun.diagnosis.causes import FailureStudy, OutputTest, own_sensitivity
 from goldrun.diagnosis.channels import error_by_channel
+from goldrun.diagnosis.departures import with_departure
 from goldrun.diagnosis.replay import Observation, Replay
 from goldrun.diagnosis.reproducer import Shipped, write_reproducer
 from goldrun.diagnosis.sample import Finding, SampleDiagnosis
@@ -140,6 +141,19 @@ class Examiner:
         precisions = context.facts.precision, self._evidence.build.effective_precision
         return Steps(self._network, context.export_check(sample), *precisions)
 
+    def _shipped_for(self, steps: Steps | None) -> Shipped | None:
+        own_names = {name: each.tensor for name, each in steps.check.counterparts.items()} if steps else None
+        return Shipped(self._shipped, own_names) if self._shipped else None
+
+    def _name_departures(
+        self, findings: dict[str, Finding], earlier: Collection[str], replay: Replay, steps: Steps
+    ) -> None:
+        for name, finding in findings.items():
+            if finding.culprit and name not in earlier and steps.of_culprit(finding) == "export":
+                export, source = self._shipped_for(steps), self._context.reference
+                assert export and source  # noqa: PT018
+                findings[name] = with_departure(finding, replay, export, source.describe().module_types)
+
     def _step_that_broke(self, steps: Steps, sample: int, *, rounding_explains: bool) -> Step | None:
         """Attributes a sample's failing outputs. An export's fault that the outputs survive did not break them."""
         export_fails = bool(self._output_test(sample)(steps.exported_outputs()))
@@ -175,6 +189,7 @@ class Examiner:
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
         if steps := self._steps(sample):
             diagnosis.blame_slight_misreadings(steps.export_error)
+            self._name_departures(findings, earlier, replay, steps)
         study = FailureStudy(diagnosis, allowances, self._output_test(sample))
         is_first = not (inquiry.culprits or inquiry.cause or only or outputs_pass)
         if fails and is_first and not any(each.diagnosis == "disputed" for each in findings.values()):
@@ -223,8 +238,7 @@ class Examiner:
             inquiry.reproducers += 1
             stem = re.sub("[^A-Za-z0-9]+", "-", operator.name).strip("-")[:60]
             place = folder_of(self._evidence.plan).reproducers / f"{inquiry.reproducers}-{stem}"
-            own_names = {name: each.tensor for name, each in steps.check.counterparts.items()} if steps else None
-            shipped = Shipped(self._shipped, own_names) if self._shipped else None
+            shipped = self._shipped_for(steps)
             if not write_reproducer(place, finding, replay, shipped, self._context.case, self._evidence.build):
                 place = None
             if found := error_by_channel(replay.value(tensor), replay.evaluate(finding.piece)):

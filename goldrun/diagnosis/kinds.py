@@ -158,7 +158,7 @@ def _unexplained(replay: Replay, suspect: Suspect, squares: Values) -> Explanati
     example = f"at {list(worst)} it gives {actual[worst]!s}, not {expected[worst]!s}"
     node, *others = (replay.network.nodes[index] for index in piece.nodes)
     if node.op_type in _ELEMENTWISE and not others:
-        operands = (np.broadcast_to(replay.value(name), actual.shape)[worst] for name in node.inputs)
+        operands = (np.broadcast_to(replay.value(name), actual.shape)[worst] for name in node.inputs if name)
         example += f", for {' and '.join(map(str, operands))}"
     return Explanation(
         "unexplained", f"no scale, offset, layout, channel or rounding accounts for the error: {example}"
@@ -223,9 +223,9 @@ def explain(replay: Replay, suspect: Suspect, precision: Precision, *, thorough:
         return Explanation("unexplained", "its text differs")
     found = _by_pattern(replay, suspect, precision, thorough=thorough)
     types = {replay.network.nodes[index].op_type for index in replay.network.working(suspect.piece)}
-    is_settled = found.kind in ("overflow", "precision") or (
-        found.kind in ("scale", "offset") and types <= _WITHOUT_FACTORS
-    )
+    is_settled = found.kind == "overflow" or (found.kind in ("scale", "offset") and types <= _WITHOUT_FACTORS)
+    if found.kind == "precision":  # One large channel can make any error correlate with rounding.
+        is_settled = found.residual < 0.3 * size_of(suspect.actual - suspect.expected)
     if is_settled or not thorough:
         return found
     tried = suspect.piece, suspect.actual, suspect.expected, suspect.finish

@@ -71,8 +71,9 @@ _NAMESAKES = {
     "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "expand", "tile", "slice", "split", "gather", "pad",
     "round", "floor", "ceil", "sign", "reciprocal",
 }  # fmt: skip
-#: A product's factors come first, and then its bias.
-_SLOTS = {"addmm": ("mat1", "mat2", "self"), "baddbmm": ("batch1", "batch2", "self")}
+#: A product's factors come first, and then its bias. A cast takes only a type from its other tensor.
+_SLOTS: dict[str, tuple[str, ...]] = {"addmm": ("mat1", "mat2", "self"), "baddbmm": ("batch1", "batch2", "self")}
+_SLOTS |= dict.fromkeys(("to", "type_as"), ("self",))
 
 
 def _type_of(call: Call) -> str | None:

@@ -1,7 +1,7 @@
 """Tells in which module, and at which line of the user's code, PyTorch is working or has failed."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +57,8 @@ class Whereabouts:
         self.scopes = [Scope("", root_type)]
         #: A saved program says by itself which line each of its operators came from.
         self.given_line: str | None = None
+        #: It is shown what each module returns, while that module is still the innermost.
+        self.on_return: Callable[[Any], None] = lambda _: None
 
     def line(self) -> str | None:
         return self.given_line or line_among(traceback.walk_stack(None))
@@ -69,8 +71,9 @@ class Whereabouts:
             if id(module) in paths:
                 self.scopes.append(Scope(paths[id(module)], type(module).__name__))
 
-        def leave(module: torch.nn.Module, *_: Any) -> None:
+        def leave(module: torch.nn.Module, _: Any, returned: Any) -> None:
             if id(module) in paths:
+                self.on_return(returned)
                 self.scopes.pop()
 
         hooks = torch.nn.modules.module

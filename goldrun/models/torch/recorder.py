@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from goldrun.models.torch.calls import OWN_OPERATORS, Geometry, encoded, results_of
 from goldrun.models.torch.places import Scope, Whereabouts
@@ -49,6 +49,14 @@ class Recorder(TorchDispatchMode):
         self._storages: dict[StorageWeakRef, _Storage] = {}
         for name, tensor in given.items():
             self._bind(tensor, name)
+        where.on_return = self._pass_on
+
+    def _pass_on(self, returned: Any) -> None:
+        """Gives a tensor of its own to a module that hands its input on, as a dropout does."""
+        has_worked = self.calls and self._where.scopes[-1] in self.calls[-1][1]
+        if isinstance(returned, torch.Tensor) and not has_worked:
+            with _disable_current_modes():
+                self.note("aten.alias.default", self._encoded({"self": returned}), [returned])
 
     def _place(self, tensor: torch.Tensor) -> tuple[_Storage, str]:
         storage = self._storages.setdefault(StorageWeakRef(tensor.untyped_storage()), _Storage())

@@ -42,7 +42,10 @@ class _Follower(torch.fx.Interpreter):
         calls = {call: each for call, each in modules_of(node).items() if each[0]}
         self._where.scopes[1:] = [self._scopes.setdefault(call, Scope(*each)) for call, each in calls.items()]
         self._where.given_line = line_of(node)
-        return super().run_node(node)
+        returned = super().run_node(node)
+        if "dropout" in str(node.target):
+            self._where.on_return(returned)
+        return returned
 
 
 def _spec(name: str, example: torch.Tensor, symbols: dict[str, str]) -> TensorSpec:

@@ -50,6 +50,19 @@ def test_a_branch_that_tracing_froze_is_found_on_the_one_sample_that_takes_the_o
     assert [(each.module, each.line, each.sample) for each in case.culprits] == [("blocks.0", "net.py:12", 2)]
 
 
+def test_what_an_export_adds_to_a_module_is_blamed_on_that_module_and_not_on_the_next(served):
+    served.write("net.py", PLAIN)
+    clamping = PLAIN.replace("return self.norm(x + y)", "return self.norm(x + y).clamp(-1, 1)")
+    traced(built(clamping), served.folder / "clamps.onnx", X, input_names=["x"])
+    (dropping := built(PLAIN)).blocks[1].drop.train()
+    traced(dropping, served.folder / "drops.onnx", X, input_names=["x"], training=torch.onnx.TrainingMode.PRESERVE)
+    run = served.run(golden=GOLDEN, sweep={"app.model": ["clamps.onnx", "drops.onnx"]})
+    assert [[(x.module, x.module_type, x.kind, x.step) for x in case.culprits] for case in run.cases] == [
+        [("blocks.0", "Block", "departure", "export"), ("blocks.1", "Block", "departure", "export")],
+        [("blocks.1.drop", "Dropout", "departure", "export")],
+    ]
+
+
 def test_a_frozen_size_that_stops_the_export_names_its_module(served):
     text = PLAIN.replace("x + y)", "x + y.reshape(1, int(x.shape[1]), 16))")
     served.write("net.py", text)
