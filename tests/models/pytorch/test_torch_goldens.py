@@ -10,6 +10,7 @@ from tests.project import QUICK, table
 
 GOLDEN = {"kind": "torch", "model": "net:build"}
 PLAIN = NET.replace('{"scores": self.head(y.mean(1)), "states": [y, None, (x,)]}', "self.head(y.mean(1)), y")
+PLAIN = PLAIN.replace("*, gain", "gain")  # The older exporter gives every argument by position.
 X = torch.linspace(-2, 2, 48).reshape(1, 3, 16).sin()
 
 
@@ -56,7 +57,8 @@ def test_what_an_export_adds_to_a_module_is_blamed_on_that_module_and_not_on_the
     traced(built(clamping), served.folder / "clamps.onnx", X, input_names=["x"])
     (dropping := built(PLAIN)).blocks[1].drop.train()
     traced(dropping, served.folder / "drops.onnx", X, input_names=["x"], training=torch.onnx.TrainingMode.PRESERVE)
-    run = served.run(golden=GOLDEN, sweep={"app.model": ["clamps.onnx", "drops.onnx"]})
+    plain = {"optimization": "none"}  # ONNX Runtime would remove the dropout.
+    run = served.run(app=plain, golden=GOLDEN, sweep={"app.model": ["clamps.onnx", "drops.onnx"]})
     assert [[(x.module, x.module_type, x.kind, x.step) for x in case.culprits] for case in run.cases] == [
         [("blocks.0", "Block", "departure", "export"), ("blocks.1", "Block", "departure", "export")],
         [("blocks.1.drop", "Dropout", "departure", "export")],
@@ -76,7 +78,7 @@ def test_a_frozen_size_that_stops_the_export_names_its_module(served):
     ("body", "app", "step", "kind"),
     [
         ("(self.fc(x) * 3e5).sin() * 0 + (self.fc(x) * 3e5).mean()", {"precision": "fp16"}, "quantisation", "overflow"),
-        ("(self.fc(x) * 9 + 0.5).long().mul(2**31).float()", {"runtime": "openvino"}, "runtime", None),
+        ("(((self.fc(x) * 9).long() + 2**40) % 7).float()", {"runtime": "openvino"}, "runtime", None),
     ],
     ids=["float16 overflows", "OpenVINO has no int64"],
 )
