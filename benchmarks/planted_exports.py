@@ -33,7 +33,7 @@ _PLACES = {
     ],
     "dinov2": [
         ("epsilon", r"norm\d?", "edited edited tracing"),
-        ("tanh", r"mlp\.activation", "edited edited tracing"),
+        ("tanh", r"mlp\.activation_fn", "edited edited tracing"),
         ("bilinear", "^embeddings", "tracing dynamo"),
         ("corners", "^embeddings", "tracing"),
         ("branch", r"\d\.mlp", "tracing"),

@@ -70,7 +70,7 @@ class Culprit:
         # An exporter folds a normalisation into the product before it, and files the result under the normalisation.
         is_folded = "Norm" in (self.module_type or "") and self.op_type.startswith(("Conv", "Gemm", "MatMul"))
         if is_folded or not _LAYERS.fullmatch(self.module_type or ""):
-            name = self.operator.rpartition("/")[2]
+            name = self.op_type if self.operator.partition("#")[0] == self.module else self.operator.rpartition("/")[2]
             parts.append(f"operator {name}" if name.startswith(self.op_type) else f"operator {name} ({self.op_type})")
         return ", ".join(filter(None, parts))
 
