@@ -132,6 +132,8 @@ class Build:
     log: Path | None = None
     #: This says why each of these tensors is missing from a tapped build.
     untapped: dict[str, str] = field(default_factory=dict)
+    #: The hardware approximates these types of operator. Each may have this relative error, and be no culprit.
+    approximated: dict[str, float] = field(default_factory=dict)
 
     @property
     def gate_precision(self) -> Precision:

@@ -1,9 +1,9 @@
 """How far from its replay a piece may be, at the declared precision."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Allowances:
     weight_bits: int | None
     #: It gives each tensor's own precision, in a model of which only a part is narrow.
     precision_of: Callable[[str], Precision] | None = None
+    #: The hardware approximates these types of operator, to within these errors.
+    approximated: Mapping[str, float] = field(default_factory=dict)
 
     def at(self, piece: Piece) -> "Allowances":
         """Returns the allowances at the piece's own precision. One whose dump is quantised includes that step."""
@@ -110,4 +112,7 @@ class Allowances:
                     if not seed and exact.dtype.kind == "f" and _elements_that_count(emulated - counted) >= _FEW:
                         break
         scaled = self._margin(piece) * max(errors)
+        if exact.dtype.kind == "f":
+            types = (self.replay.network.nodes[index].op_type for index in piece.nodes)
+            scaled = max(scaled, *(self.approximated.get(each, 0) for each in types))
         return max(self.floor, self._long_sum_error(piece, exact), scaled) if exact.dtype.kind in "fc" else scaled

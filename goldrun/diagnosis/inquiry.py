@@ -184,7 +184,9 @@ class Examiner:
         """
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
         replay, earlier = self._replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
-        allowances = Allowances(replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of)
+        allowances = Allowances(
+            replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of, build.approximated
+        )
         disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)
         if steps := self._steps(sample):

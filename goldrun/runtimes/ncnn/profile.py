@@ -11,7 +11,7 @@ from goldrun.schemas.profiles import PS_PER_S, OperatorProfile, OperatorTime, Or
 _FAMILIES = (
     (("Convolution", "ConvolutionDepthWise", "Convolution1D", "ConvolutionDepthWise1D", "Convolution3D"), ("Conv",)),
     (("Deconvolution", "DeconvolutionDepthWise", "Deconvolution1D", "Deconvolution3D"), ("ConvTranspose",)),
-    (("InnerProduct", "Gemm", "MatMul"), ("Gemm", "MatMul")),
+    (("InnerProduct", "Gemm", "MatMul", "MultiHeadAttention", "SDPA"), ("Gemm", "MatMul")),
     (("Pooling", "Pooling1D", "Pooling3D"), ("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")),
     (("BinaryOp",), ("Add", "Sub", "Mul", "Div", "Pow")),
     (("Interp",), ("Resize", "Upsample")),
@@ -19,16 +19,18 @@ _FAMILIES = (
     (("Embed",), ("Gather",)),
     *(((kind,), (kind,)) for kind in ("Softmax", "Concat", "Sigmoid", "Erf", "LSTM", "GRU")),
 )
+#: Each of these layers stands for so many products.
+_SEVERAL = {"MultiHeadAttention": 6, "SDPA": 2}
 
 
-def _sources(layers: Sequence[tuple[str, str]], nodes: Sequence[CountedNode]) -> dict[str, str]:
+def _sources(layers: Sequence[tuple[str, str]], nodes: Sequence[CountedNode]) -> dict[str, list[str]]:
     """Pairs the layers of a family with its operators in order, where there are as many of each."""
-    found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for own, theirs in _FAMILIES:
-        names = [name for name, kind in layers if kind in own]
+        names = [name for name, kind in layers if kind in own for _ in range(_SEVERAL.get(kind, 1))]
         tensors = [node.writes[0] for node in nodes if node.op_type in theirs and node.writes and node.flops != 0]
-        if len(names) == len(tensors):
-            found |= zip(names, tensors, strict=True)
+        for name, tensor in zip(names, tensors, strict=True) if len(names) == len(tensors) else ():
+            found.setdefault(name, []).append(tensor)
     return found
 
 
@@ -42,7 +44,7 @@ def read_layer_times(path: Path, warmup: int, nodes: Sequence[CountedNode]) -> O
             name,
             kind,
             sum(run["layers"][index][2] for run in runs) * per_run_ps,
-            origin=Origin(names=(sources[name],) if name in sources else ()),
+            origin=Origin(names=tuple(sources.get(name, ()))),
         )
         for index, (name, kind) in enumerate(layers)
     )

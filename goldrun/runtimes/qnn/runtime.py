@@ -1,5 +1,6 @@
 """Qualcomm's HTP computes a float model in fp16, and takes an int8 one in QDQ form."""
 
+from dataclasses import replace
 from typing import Any
 
 from goldrun.runtimes.environments import Toolchain
@@ -8,7 +9,7 @@ from goldrun.runtimes.qnn.profile import with_cycles
 from goldrun.runtimes.toolchains import ToolchainRuntime
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
-from goldrun.schemas.executions import Capabilities
+from goldrun.schemas.executions import Capabilities, Exported
 from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
@@ -16,6 +17,9 @@ from goldrun.schemas.records import Build, InputSet
 #: Without a `soc_model` the emulator computes in float32, which no HTP does. 57 is the Snapdragon 8 Gen 3.
 #: The other option keeps the quantising of inputs and outputs on the HTP, so that it does not read as a fallback.
 _DEFAULTS = {"soc_model": "57", "offload_graph_io_quantization": "0"}
+#: Each is about twice the largest error of that operator alone on the emulator, in fp16, over inputs of three sizes.
+_APPROXIMATED = {"Softmax": 3e-3, "Sin": 3e-3, "Cos": 3e-3, "Gelu": 2e-3, "HardSwish": 2e-3, "Elu": 1.5e-3}
+_APPROXIMATED |= dict.fromkeys(("Sigmoid", "Div", "Reciprocal", "Tanh"), 1e-3)
 
 
 class Qnn(ToolchainRuntime):
@@ -45,6 +49,9 @@ class Qnn(ToolchainRuntime):
         if not (soc := self._options["soc_model"]).isdecimal() or not int(soc):
             problem = "expected QNN's number for the chip, such as 57 for the Snapdragon 8 Gen 3."
             raise ConfigError(problem, key=("app", "provider_options", "soc_model"))
+
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
+        return replace(super().build(model, inputs), approximated=_APPROXIMATED)
 
     def converter_settings(self) -> dict[str, Any]:
         return {"provider_options": self._options, "optimization": self.app.optimization}
