@@ -10,7 +10,7 @@ from benchmarks.figures import GATHERED
 
 ALL = (
     *("whole_run", "scale", "kernel", "msaccucmp", "diagnosis", "clean_builds", "against_polygraphy", "profiles"),
-    *("changes", "validation", "standard", "field", "real_models", "export_faults", "torch_models"),
+    *("changes", "validation", "standard", "field", "real_models", "toolchain_faults", "export_faults", "torch_models"),
 )
 
 

@@ -14,7 +14,7 @@ from goldrun.models.recipe import RECIPE_FILE, recipe_of
 from goldrun.runtimes.base import OWN_FOLDER, ExecutingByKind
 from goldrun.runtimes.orientation import Orienter
 from goldrun.runtimes.refusals import refused_taps
-from goldrun.schemas.errors import BuildError, first_few
+from goldrun.schemas.errors import BuildError, ExecutionError, first_few
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Request
 from goldrun.schemas.interfaces import CommandResult, Model, Site
 from goldrun.schemas.records import Build, InputSet
@@ -25,6 +25,7 @@ from goldrun.system.locks import host_work
 from goldrun.tensors.manifest import TensorFolder
 
 _LOG_FILE = "convert.log"
+_TAPPED_FAILS = "That was the tapped build. To check only the build that ships, set profile.dump_samples to 0."
 _FOLDED = "no input's values affect it, so converters fold it away"
 
 
@@ -130,7 +131,12 @@ class ConvertingRuntime(ExecutingByKind):
         return replace(build, untapped=untapped | refused)
 
     def execute(self, site: Site, build: Build, request: Request) -> Execution:
-        execution = super().execute(site, build, request)
+        try:
+            execution = super().execute(site, build, request)
+        except ExecutionError as error:
+            if not isinstance(request, Dump):
+                raise
+            raise ExecutionError(f"{error}\n{_TAPPED_FAILS}") from error
         if not execution.tensors.tensors:
             return execution
         with host_work():

@@ -6,7 +6,7 @@ which happened, so the values do. A model's own output gets only those two allow
 
 import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -96,17 +96,19 @@ class Orienter:
     def _graph(self) -> Graph:
         return self.model.graph()
 
-    def _shapes_on(self, inputs: InputSet, fed: TensorFolder, sample: int) -> Mapping[str, Shape]:
-        """It costs an inference on the host for each set of input shapes."""
-        own, first = (repr([fed.open(name, each).shape for name in fed.names]) for each in (sample, 0))
-        if own not in self._shapes:
-            self._shapes[own] = {}
+    def _shapes_on(self, inputs: InputSet, fed: TensorFolder, samples: set[int]) -> dict[int, dict[str, Shape]]:
+        """Gives each sample's shapes in the source. It costs an inference on the host for each set of input shapes."""
+        given: defaultdict[int, str] = defaultdict(str)
+        for tensor in fed.tensors.values():
+            given[tensor.sample] += repr(tensor.shape)
+        for sample in (each for each in sorted(samples) if given[each] not in self._shapes):
+            self._shapes[given[sample]] = {}
             with suppress(UnknownWork):
                 sizes = cached_workload(self.model, inputs, self.cache).sizes
-                if own != first:
+                if given[sample] != given[0]:
                     sizes = self._graph.sizes(feed_of(self._graph, fed, sample), sizes.keys())
-                self._shapes[own] = {name: size.shape for name, size in sizes.items()}
-        return self._shapes[own]
+                self._shapes[given[sample]] = {name: size.shape for name, size in sizes.items()}
+        return {sample: self._shapes[given[sample]] for sample in samples}
 
     def _settle(self, tensors: Mapping[str, _Returned], fed: TensorFolder, sample: int) -> None:
         """Leaves one order for each tensor of a sample.
@@ -153,7 +155,7 @@ class Orienter:
         """Returns the dumps in the source's shapes, and the names of those whose axes were in another order."""
         fed, outputs = TensorFolder.read(inputs.folder), {spec.name for spec in self.model.describe().outputs}
         samples: dict[int, dict[str, _Returned]] = {}
-        shapes = {sample: self._shapes_on(inputs, fed, sample) for sample in {raw.sample for raw in dumps.tensors}}
+        shapes = self._shapes_on(inputs, fed, {raw.sample for raw in dumps.tensors})
         for raw in dumps.tensors:
             if tensor := self._returned(raw, shapes[raw.sample].get(raw.name), outputs):
                 samples.setdefault(raw.sample, {})[raw.name] = tensor

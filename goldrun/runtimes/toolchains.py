@@ -67,6 +67,9 @@ class ToolchainRuntime(ConvertingRuntime, RunnerRuntime):
         for name in (name for name in names if name not in conversion.shapes):
             problem = f"{self.converter_title} needs fixed sizes, but the samples of {name!r} differ in shape."
             raise BuildError(f"{problem} Pad them to one shape, or give each shape a case of its own.")
+        samples: list[dict[str, str]] = [{} for _ in fed.samples]
+        for each in fed.tensors.values():
+            samples[each.sample][each.name] = str(fed.folder / each.file)
         request = {
             "converter": self.converter,
             "model": str(conversion.model),
@@ -77,10 +80,7 @@ class ToolchainRuntime(ConvertingRuntime, RunnerRuntime):
             "outputs": recipe_of(exported.build).outputs,
             "own_outputs": [spec.name for spec in exported.facts.outputs],
             # Each sample has the file of each input, for a converter that calibrates or that tries its result.
-            "samples": [
-                {key.name: str(fed.folder / each.file) for key, each in fed.tensors.items() if key.sample == sample}
-                for sample in fed.samples
-            ],
+            "samples": samples,
         }
         scratch = conversion.output.parent
         for name, content in runner_files(request | self.converter_settings(), (self.converter, *self.modules)).items():

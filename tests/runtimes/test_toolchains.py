@@ -40,7 +40,8 @@ def test_ncnn_takes_a_batch_and_token_ids_and_its_layers_are_traced_to_operators
     served.model(text, {"table": random.random((10, 8), np.float32), "w": random.random((8, 4), np.float32)})
     run = served.run(app=app, profile={"operator_runs": 1})
     assert (run.passed, run.cases[0].verdict.coverage) == (True, 1), run.cases[0].reason
-    assert {tuple(row["operators"] or ()): row["raw_flops"] for row in table(run, "ops", level="op")}["dense",] == 384
+    layers = [(row["operators"][0], row["raw_flops"]) for row in table(run, "ops", level="op")]
+    assert layers == [("embed", 0), ("dense", 384)]
 
 
 def test_qnn_lists_what_fell_back_to_the_cpu_and_marks_the_emulator(served):

@@ -28,7 +28,9 @@ def _sources(layers: Sequence[tuple[str, str]], nodes: Sequence[CountedNode]) ->
     found: dict[str, list[str]] = {}
     for own, theirs in _FAMILIES:
         names = [name for name, kind in layers if kind in own for _ in range(_SEVERAL.get(kind, 1))]
-        tensors = [node.writes[0] for node in nodes if node.op_type in theirs and node.writes and node.flops != 0]
+        family = [node for node in nodes if node.op_type in theirs and node.writes]
+        # Those that only work out shapes have no layer.
+        tensors = [node.writes[0] for node in family if len(family) == len(names) or node.flops != 0]
         for name, tensor in zip(names, tensors, strict=True) if len(names) == len(tensors) else ():
             found.setdefault(name, []).append(tensor)
     return found
