@@ -120,6 +120,17 @@ class Rounding(Arithmetic):
         return self._rounded(values) if self._results and name not in self._wide else values
 
 
+def _common_step(levels: Values) -> float | None:
+    """Returns the step of the int8 grid that these sorted values lie on, if they are too many to do so by chance."""
+    if not (16 <= len(levels) <= 256 and np.isfinite(levels).all()):
+        return None
+    above = levels.astype(np.float64) - levels[0]
+    if (steps := round(above[-1] / np.diff(above).min())) > 255:
+        return None
+    codes = above / above[-1] * steps
+    return float(above[-1] / steps) if np.abs(codes - np.rint(codes)).max() < 0.05 else None
+
+
 class Quantising(Rounding):
     """Emulates int8 products, with the rest in float16 as on most accelerators."""
 
@@ -188,6 +199,8 @@ class Quantising(Rounding):
             levels = np.unique(self._replay.value(name).ravel()[: 1 << 14])
             if values.size > 1024 and 32 < len(levels) <= 256:
                 return self._on_grid(values, float(np.median(np.diff(levels))))
+            if step := _common_step(levels):
+                return self._on_grid(values, step)
             is_quantised = len(levels) <= 256 and (self._has_product or name in network.outputs or values.size > 1024)
         else:
             readers = [network.nodes[reader] for reader in network.readers.get(name, ())]

@@ -1,12 +1,19 @@
 """A toolchain in two commands, and what goldrun does about the habits of converters."""
 
 import numpy as np
+import onnx
 import pytest
 
+from goldrun.diagnosis.allowance import Allowances
+from goldrun.diagnosis.replay import Observation, Replay
+from goldrun.diagnosis.sample import SampleDiagnosis
+from goldrun.models.network import Network
+from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.runtimes.orientation import in_source_order, orders_that_fit
 from goldrun.runtimes.refusals import MOST_CONVERSIONS, refused_taps
 from goldrun.schemas.errors import BuildError
-from tests.project import table
+from goldrun.tensors.operand import Operand
+from tests.project import make_model, table
 from tests.runtimes.toolchains import CNN_WEIGHTS, images, vendor, write_onnx
 
 SQUARE = """square (float[N, 3, 8, 8] x) => (float[N, 8, 8, 8] y) {
@@ -153,3 +160,19 @@ def test_commands_that_fail_are_errors_that_say_how(served):
 )
 def test_mistakes_in_the_config(project, app, words):
     assert words in project.mistake(app=app)
+
+
+def test_a_small_int8_tensor_that_comes_back_as_floats_may_be_a_step_off_but_no_more(tmp_path):
+    """Toolchains that dequantise their outputs give no scales, so the grid is read from the values."""
+    text = "g (float[1, 200] x) => (float[1, 200] y) { a = Neg(x) b = Relu(a) y = Neg(b) }"
+    onnx.save(make_model(text), tmp_path / "model.onnx")
+    a = np.random.default_rng(0).standard_normal((1, 200), np.float32)
+
+    def is_culprit(b):
+        seen = Observation({"x": Operand(-a)}, {"a": Operand(a), "b": Operand(b)}, {}, lambda name: None)
+        replay = Replay(Network(OnnxGraph(tmp_path / "model.onnx")), seen, 1 << 20)
+        return SampleDiagnosis(Allowances(replay, "int8", None)).run()["b"].culprit
+
+    step = np.float32(a.max() / 255)
+    on_grid = np.rint(a.clip(0) / step) * step
+    assert (is_culprit(on_grid), is_culprit(on_grid * np.float32(1.05))) == (False, True)

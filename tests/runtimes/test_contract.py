@@ -83,6 +83,14 @@ def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project,
         assert f"app.precision: the runtime has no {precision}" in project.mistake(app=app | {"precision": precision})
 
 
+def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
+    pytest.importorskip("torch")
+    project.write("net.py", "import torch\ndef build(): return torch.nn.ReLU()")
+    config = project.config(app={"kind": "torch", "model": "net:build"}, inputs={"input": {"shape": [2]}})
+    done = project.call("doctor", config)
+    assert (done.exit_code, "ran a tiny model: onnxruntime" in done.stdout) == (0, True), done.output
+
+
 @pytest.mark.usefixtures("server_url")
 def test_no_runtime_attempts_a_connection(project, unshare):  # noqa: F811
     """A whole run has only loopback, and none of the switches that this process inherited."""

@@ -35,7 +35,12 @@ class Rehearsal:
         self._what = f"a tiny {tiny.noun}" if tiny else "the app"
         if tiny:
             x = {"dtype": "float32", "shape": [2, 1], "value": 3, "location": "gpu" if tiny.input_on_gpu else "host"}
-            app = config.app.model_copy(update=tiny.write(Path(tempfile.mkdtemp(dir=scratch)))).model_dump(mode="json")
+            own, piece = tiny.write(Path(tempfile.mkdtemp(dir=scratch))), config.app.settings_for_a_piece("fp32")
+            # A tiny model is an ONNX file, which an app of another kind of model cannot name.
+            if piece and piece["kind"] != config.app.kind:
+                app = piece | own
+            else:
+                app = config.app.model_copy(update=own).model_dump(mode="json")
             small = Config.model_validate(
                 {"name": "trial", "app": app, "inputs": {"x": x}, "golden": {"path": scratch}}
             )
