@@ -26,7 +26,7 @@ _ELEMENTWISE = {
     "Exp", "Log", "Sqrt", "Reciprocal", "Sin", "Cos", "Tan", "Tanh", "Sigmoid", "Erf", "Gelu", "Softplus",
 }  # fmt: skip
 #: No attribute of these could scale or shift a whole result.
-_WITHOUT_FACTORS = {"Conv", "MatMul", "BatchNormalization", "Relu", "Add", "Mul"}
+_WITHOUT_FACTORS = {"Conv", "MatMul", "Relu", "Add", "Mul"}
 
 
 @dataclass(frozen=True)

@@ -205,7 +205,7 @@ class SampleDiagnosis:
         working = network.working(finding.piece)
         heavy = [index for index in working if network.nodes[index].op_type in PRODUCTS]
         node = found.node if found.node is not None else heavy[-1] if heavy else working[-1]
-        while found.kind != "overflow" and network.nodes[node].op_type in FOLDED:
+        while found.kind not in ("overflow", "attribute") and network.nodes[node].op_type in FOLDED:
             if (producer := network.producers.get(network.nodes[node].inputs[0])) not in working:
                 break
             node = producer
