@@ -104,7 +104,7 @@ def source(fault: Fault) -> nn.Module:
         with torch.no_grad(), model.get_submodule(fault.module).register_forward_pre_hook(lambda _, x: seen.extend(x)):
             model(**sample(fault.model))
         limit = seen[0].shape[axis]
-        _wrapped(model.get_submodule(fault.module), lambda f, x: f(x).clamp(-1, 1) if x.shape[axis] > limit else f(x))
+        _wrapped(model.get_submodule(fault.module), lambda f, x: f(x).tanh() if x.shape[axis] > limit else f(x))
     if fault.kind == "size":
         _wrapped(model.get_submodule(fault.module), lambda f, x: (y := f(x)) + y.sum(axis, True) / int(y.shape[axis]))
     return model

@@ -188,12 +188,24 @@ class Quantising(Rounding):
         )
         return self._activation(name, values) if is_quantised else super().operand(index, name, values)
 
+    def _step_before_bias(self, index: int, name: str) -> float | None:
+        """Exporters split a linear layer of a higher rank, and its product alone may then be quantised."""
+        network, dumped = self._replay.network, self._replay.value(name)
+        node = network.nodes[index]
+        if node.op_type != "Gemm" or dumped.ndim < 3 or node.inputs[-1] not in network.weights or len(node.inputs) < 3:
+            return None
+        gaps = np.diff(np.sort((dumped - self._replay.value(node.inputs[2])).ravel()[: 1 << 14]))
+        steps = gaps[gaps > 1e-5 * np.abs(dumped).max(initial=0)]
+        return float(steps.min()) if 0 < len(steps) < min(256, len(gaps) / 2) else None
+
     def result(self, index: int, name: str, values: Values) -> Values:
         network, dump = self._replay.network, self._replay.seen.dumps.get(name)
         if name in self._wide:
             return values
         if dump and dump.quantisation:
             return self._on_grid(values, max(dump.quantisation.scale))
+        if name == self._piece.tensor and (step := self._step_before_bias(index, name)):
+            return self._on_grid(values, step)
         if name == self._piece.tensor:
             # Dequantised before it was dumped, it has at most 256 different values.
             levels = np.unique(self._replay.value(name).ravel()[: 1 << 14])
