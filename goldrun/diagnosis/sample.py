@@ -63,6 +63,9 @@ class SampleDiagnosis:
             actual = self._replay.value(name)
             if actual.min(initial=0) < low - step or actual.max(initial=0) > high + step:
                 return None
+            # A whole zero point moves both ends by up to half a step.
+            ends = (low, float(actual.min(initial=0))), (high, float(actual.max(initial=0)))
+            low, high = (shown if abs(shown - end) <= step / 2 else end for end, shown in ends)
         else:
             return None
         return (low, high) if low - step <= golden.min(initial=0) and golden.max(initial=0) <= high + step else None

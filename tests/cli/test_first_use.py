@@ -43,6 +43,13 @@ def test_a_model_with_random_operators_is_reported_as_such_and_passes_with_its_n
     assert np.load(quiet.inputs.folder / "0" / "lengths.npy").tolist() == [9]
 
 
+def test_init_names_a_config_after_the_folder_of_a_file_that_is_only_called_model(project):
+    (project.folder / "detector" / "onnx").mkdir(parents=True)
+    project.model(name="detector/onnx/model.onnx")
+    assert project.call("init", "detector/onnx/model.onnx").exit_code == 0
+    assert project.context(path=project.folder / "detector.yaml").config.name == "detector"
+
+
 def test_init_asks_only_for_what_it_cannot_know(project):
     inputs = 'float[?, 3, ?] "in:0", int64[batch_size, "past + 1"] no, float[batch_size, past] "null"'
     project.model(f'm ({inputs}) => (float[?, 3, ?] y) {{ y = Relu("in:0") }}', name="on.onnx")

@@ -88,3 +88,15 @@ def test_a_sound_export_is_not_blamed_for_a_later_step(served, body, app, step, 
     first = case.culprits[0]
     assert (case.status, case.diagnosis.broken_by, first.step, first.module) == ("failed", step, step, "blocks.0")
     assert kind in (None, first.kind)
+
+
+def test_a_sound_int8_build_has_no_culprit_although_the_export_splits_each_linear_layer(served):
+    outliers = "model = Net().eval()\n    model.blocks[0].fc.weight.data[0] *= 30\n    return model"
+    served.write("net.py", PLAIN.replace("16", "64").replace("return Net().eval()", outliers))
+    app, inputs = {"kind": "torch", "model": "net:build", "precision": "int8"}, {"x": "float32 [1, 40, 64]"}
+    sweep = {"app.runtime": ["onnxruntime", "openvino"]}
+    run = served.run(app=app, inputs=inputs, sweep=sweep, gates={"relative_euclidean_distance": 1e-3})
+    assert [(case.status, case.culprits, case.diagnosis.broken_by) for case in run.cases] == [
+        ("failed", (), "quantisation")
+    ] * 2
+    assert "The quantisation broke it" in " ".join(run.cases[0].notes)
