@@ -1,18 +1,17 @@
 """Scores the module that is named for faulty exports, beside PyTorch's own verification.
 
 `SEED` draws other modules, and arguments such as `resnet` or `resnet:epsilon` choose among the faults.
-`VERIFY=0` leaves PyTorch's verification out.
+The verification is timed on one fault of each model, unless `TIMED=0`.
 """
 
-import math
 import os
 import shutil
-import statistics
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -36,22 +35,35 @@ class Trial:
     seconds: float
     #: This is the module of the verification's first mismatch at each limit.
     theirs: list[str | None] | None = None
-    their_seconds: float = math.nan
+    their_seconds: float | None = None
 
     @property
     def is_right(self) -> bool:
         return set(self.modules) == {self.fault.module}
 
 
-def verify(trial: Trial) -> None:
+def _share_one_inference(program: Any, inputs: Any) -> None:
+    """The verification loads the model anew for each value, which takes minutes. This gives it the same values."""
+    wanted = {node.name for node in program.exported_program.graph.nodes if node.op == "call_function"}
+    names = [value.name for node in program.model.graph for value in node.outputs if value.name in wanted]
+    values = dict(zip(names, program.compute_values(names, (), inputs), strict=True))
+    program.compute_values = lambda asked, *_: [values[name] for name in asked]
+
+
+def verify(trial: Trial, *, timed: bool) -> None:
     from torch.onnx.verification import verify_onnx_program
 
-    program, started = planted_exports.edited_program(trial.fault), time.perf_counter()
-    found = verify_onnx_program(program, (), planted_exports.sample(trial.fault.model), compare_intermediates=True)
-    trial.their_seconds = time.perf_counter() - started
+    program, inputs = planted_exports.edited_program(trial.fault), planted_exports.sample(trial.fault.model)
+    if not timed:
+        _share_one_inference(program, inputs)
+    started = time.perf_counter()
+    found = verify_onnx_program(program, (), inputs, compare_intermediates=True)
+    if timed:
+        trial.their_seconds = time.perf_counter() - started
     stacks = {node.name: node.meta.get("nn_module_stack") for node in program.exported_program.graph.nodes}
     modules = {name: list(stack.values())[-1][0] for name, stack in stacks.items() if stack}
     trial.theirs = [next((modules.get(x.name, "") for x in found if x.max_abs_diff > limit), None) for limit in _LIMITS]
+    print(f"      verify_onnx_program: {[each == trial.fault.module for each in trial.theirs]}", flush=True)
 
 
 def diagnose(fault: Fault, folder: Path, store: Store, loaded: dict[str, Path]) -> Trial:
@@ -92,19 +104,19 @@ def main() -> None:
             for fault in planted_exports.faults(model, int(os.environ.get("SEED", 2027))):
                 if not {model, f"{model}:{fault.kind}", f"{model}:{fault.exporter}"}.isdisjoint(chosen):
                     trials.append(diagnose(fault, Path(name), store, loaded))
-                    if fault.exporter == "edited" and os.environ.get("VERIFY") != "0":
-                        verify(trials[-1])
+                    if fault.kind and fault.exporter == "edited":
+                        is_first = not any(each.theirs and each.fault.model == model for each in trials)
+                        verify(trials[-1], timed=is_first and os.environ.get("TIMED") != "0")
     faulty, clean = ([each for each in trials if bool(each.fault.kind) is wanted] for wanted in (True, False))
     right, explained = sum(x.is_right for x in faulty), sum(x.is_right and x.is_explained for x in faulty)
     figure(f"Exact module named, of {len(faulty)} export faults; with a cause", f"{right}; {explained}", "95%")
     figure("Culprits in clean exports", f"{sum(len(each.modules) for each in clean)}, in {len(clean)} exports", "0")
     if both := [(each, each.theirs) for each in faulty if each.theirs]:
         best = max(sum(theirs[n] == each.fault.module for each, theirs in both) for n in range(len(_LIMITS)))
-        ours_s, theirs_s = (statistics.median(getattr(x, key) for x, _ in both) for key in ("seconds", "their_seconds"))
-        figure(
-            f"Of the {len(both)} that `verify_onnx_program` applies to, against its first mismatch",
-            f"{sum(each.is_right for each, _ in both)} against {best}; {ours_s:.1f} s against {theirs_s:.1f} s",
-        )
+        found = f"{sum(each.is_right for each, _ in both)} against {best}"
+        figure(f"Of the {len(both)} that `verify_onnx_program` applies to, against its first mismatch", found)
+    for each in (each for each in faulty if each.their_seconds):
+        figure(f"Their times on {each.fault.model}", f"{each.seconds:.0f} s against {each.their_seconds:.0f} s")
 
 
 if __name__ == "__main__":
