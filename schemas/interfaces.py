@@ -202,6 +202,17 @@ class Graph(Protocol):
         """Writes the piece as an ONNX model with its weights, or raises ReplayError. `values` has its ends."""
 
 
+@runtime_checkable
+class OwnFormatGraph(Protocol):
+    """A Graph whose `extract` writes no ONNX model, but a file of its own format."""
+
+    #: An app of this kind opens that file.
+    piece_kind: str
+
+    def piece_inputs(self, piece: Piece) -> Sequence[str]:
+        """Lists the names that the piece's inputs have in that file."""
+
+
 class Model(Protocol):
     """The user's source. Its class is called with a source, the config key that names it, and the cache."""
 
@@ -242,12 +253,15 @@ class SourceModel(Protocol):
     def fixed(self) -> tuple[Entry, Path]:
         """Returns a file to open it by from now on, with which it stays this version or raises ChangedFileError."""
 
-    def converted(self) -> Model:
-        """Returns the export that runtimes are given. Its tensors have names of their own."""
+    def converted(self, format: str = "onnx") -> Model:
+        """Returns the export that runtimes of this format are given. Its tensors have names of their own."""
 
 
 class Runtime(Protocol):
-    """A toolchain. Its class is called with the Config, the cache, and the Model that names its tensors or None."""
+    """A toolchain. Its class is called with the Config, the cache, and the Model that names its tensors or None.
+
+    A class that takes a source's export in another format than ONNX names that in an attribute `source_format`.
+    """
 
     @property
     def capabilities(self) -> Capabilities: ...

@@ -14,6 +14,7 @@ from goldrun.models.network import Network
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import DEFAULT_DEVICE, DEFAULT_DEVICES
 from goldrun.schemas.graphs import Piece, ReplayError
+from goldrun.schemas.interfaces import OwnFormatGraph
 from goldrun.schemas.records import Build
 from goldrun.tensors.manifest import save_sample
 
@@ -53,7 +54,7 @@ class Shipped:
 def write_reproducer(
     folder: Path, finding: Finding, replay: Replay, shipped: Shipped | None, case: Case, build: Build
 ) -> bool:
-    """Returns False, and leaves nothing, if the piece cannot be written as an ONNX model."""
+    """Returns False, and leaves nothing, if the piece cannot be written as a model."""
     tensor, expected = finding.piece.tensor, replay.evaluate(finding.piece)
     own = shipped.piece_for(tensor, replay) if shipped else None
     app = case.config.app.settings_for_a_piece(build.precision) if own else None
@@ -67,6 +68,9 @@ def write_reproducer(
     except ReplayError:
         shutil.rmtree(folder)
         return False
+    if app and isinstance(network.graph, OwnFormatGraph):
+        app |= {"kind": network.graph.piece_kind}
+        inputs = dict(zip(network.graph.piece_inputs(piece), inputs.values(), strict=True))
     files = _save(folder / "inputs", inputs)
     _save(folder / "expected", {piece.tensor: expected})
     _save(folder / "actual", {piece.tensor: replay.value(tensor)})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from . import Refusal
 
 
 def main() -> None:
+    # uv compiles nothing that it installs, and without bytecode some converters take half a minute to import.
+    sys.dont_write_bytecode = "PYTHONDONTWRITEBYTECODE" in os.environ
     request = json.loads(Path("request.json").read_bytes())
     try:
         importlib.import_module(request["converter"]).convert(request)

@@ -21,7 +21,7 @@ from goldrun.schemas.config.apps import ModelChoice
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
-from goldrun.schemas.config.plugins import MODELS, class_of
+from goldrun.schemas.config.plugins import MODELS, RUNTIMES, class_of
 from goldrun.schemas.config.root import ModelGolden, ReferenceGolden
 from goldrun.schemas.errors import ConfigError, InputError
 from goldrun.schemas.executions import View
@@ -100,7 +100,10 @@ class CaseContext:
     @cached_property
     def model(self) -> Model | None:
         """The model that the app's runtime is given: the one that it names, or the export of that."""
-        return self.named_model.converted() if isinstance(self.named_model, SourceModel) else self.named_model
+        if not isinstance(self.named_model, SourceModel):
+            return self.named_model
+        wanted = getattr(class_of(RUNTIMES, self.config.app.runtime_kind()), "source_format", None)
+        return self.named_model.converted(wanted) if wanted else self.named_model.converted()
 
     @property
     def _golden_choice(self) -> ModelChoice | None:

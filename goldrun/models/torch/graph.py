@@ -114,10 +114,16 @@ class TorchGraph:
                         best, least = Variant(index, change, result), error
         return best
 
+    def parts_of(
+        self, piece: Piece, values: Mapping[str, NDArray[Any]]
+    ) -> tuple[list[Call], dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+        """Returns a piece's calls, its weights and its inputs."""
+        calls = [self._recording.calls[index] for index in piece.nodes]
+        weights = {name: self.weight(name) for call in calls for name in call.reads if name in self.weights}
+        return calls, weights, {name: values[name] for name in piece.inputs}
+
     def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
         from goldrun.models.torch.pieces import write_piece
 
-        calls = [self._recording.calls[index] for index in piece.nodes]
-        weights = {name: self.weight(name) for call in calls for name in call.reads if name in self.weights}
-        write_piece(calls, weights, {name: values[name] for name in piece.inputs}, piece.tensor, folder / "model.onnx")
+        write_piece(*self.parts_of(piece, values), piece.tensor, folder / "model.onnx")
         return folder / "model.onnx"

@@ -1,12 +1,13 @@
 """A PyTorch source as a model: eager PyTorch gives its goldens and its graph, and runtimes get an export."""
 
 import functools
+import json
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import TypeAdapter
 
@@ -57,6 +58,7 @@ def _code_digest() -> str:
 
 class TorchModel:
     file_name = "pytorch-source.json"
+    graph_type: ClassVar[type[TorchGraph]] = TorchGraph
 
     def __init__(self, source: str | Export, key: Key, cache: Cache) -> None:
         self._source, self._key, self._cache, self._view = source, key, cache, View()
@@ -234,7 +236,7 @@ class TorchModel:
         return RawDumps(tuple(RawTensor(name, sample, folder / file) for name, sample, file in saved))
 
     def graph(self) -> TorchGraph:
-        return TorchGraph(self._recorded[1], self._files, self._run_eagerly)
+        return self.graph_type(self._recorded[1], self._files, self._run_eagerly)
 
     def _sizes(self) -> tuple[int, dict[str, list[int]], object]:
         """Returns the sample to export with, the axes on which samples differ, and that sample's types and shapes."""
@@ -266,8 +268,24 @@ class TorchModel:
         model: Model = class_of(MODELS, "onnx")(str(entry.folder / _EXPORT_FILE), self._key, self._cache)
         return model.viewed(self._view)
 
-    def converted(self) -> Model:
-        return self._converted
+    @functools.cached_property
+    def _program(self) -> Model:
+        from goldrun.models.torch.program import PORTS_FILE, PROGRAM_FILE, ProgramModel
+
+        _ = self._recorded  # It refuses a model in training mode.
+        sample, varying, example = self._sizes()
+
+        def make(folder: Path) -> None:
+            log.info("exporting a program")
+            settings = {"number": sample, "varying": varying, "path": str(folder / PROGRAM_FILE)}
+            ports = self._ask("export_program", binding=self._binding(self._inputs), **settings)
+            (folder / PORTS_FILE).write_text(json.dumps(ports))
+
+        digest = digest_of(self._key_of_work, varying, example, PROGRAM_FILE)
+        return ProgramModel(self, self._cache.get("export", digest, make), digest)
+
+    def converted(self, format: str = "onnx") -> Model:
+        return self._program if format == "pt2" else self._converted
 
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
-        return self._converted.export(form, taps)
+        return self.converted(form.format).export(form, taps)

@@ -4,7 +4,8 @@ import importlib
 import inspect
 import re
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,9 @@ from goldrun.schemas.tensors import TensorSpec
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _SAVE = "Save it with torch.export.save, or name a module:function that builds the model and loads its weights."
+
+#: It is shown the name and the result of each node.
+NodeWatch = Callable[[str, Any], None]
 
 
 def line_of(node: torch.fx.Node) -> str | None:
@@ -34,8 +38,9 @@ def modules_of(node: torch.fx.Node) -> dict[str, tuple[str, str]]:
 class _Follower(torch.fx.Interpreter):
     """A program is flat, and each node says which modules it came from."""
 
-    def __init__(self, module: torch.fx.GraphModule, where: Whereabouts) -> None:
+    def __init__(self, module: torch.fx.GraphModule, where: Whereabouts, watches: Sequence[NodeWatch]) -> None:
         super().__init__(module)
+        self._watches = watches
         self._where, self._scopes, self.extra_traceback = where, dict[str, Scope](), False
 
     def run_node(self, node: torch.fx.Node) -> Any:
@@ -45,6 +50,8 @@ class _Follower(torch.fx.Interpreter):
         returned = super().run_node(node)
         if "dropout" in str(node.target):
             self._where.on_return(returned)
+        for watch in self._watches:
+            watch(node.name, returned)
         return returned
 
 
@@ -60,7 +67,7 @@ def _spec(name: str, example: torch.Tensor, symbols: dict[str, str]) -> TensorSp
 
 class SavedProgram(Loaded):
     def __init__(self, program: torch.export.ExportedProgram) -> None:
-        self._program, symbols = program, dict[str, str]()
+        self._program, self._watches, symbols = program, list[NodeWatch](), dict[str, str]()
         self._given = [each.arg for each in program.graph_signature.input_specs if each.kind.name == "USER_INPUT"]
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
         tensors = {x.name: each for x in self._given if isinstance(each := examples[x.name], torch.Tensor)}
@@ -81,9 +88,18 @@ class SavedProgram(Loaded):
         args, kwargs = tree_unflatten(self._flat(feed), self._program.call_spec.in_spec)
         return args, kwargs
 
+    @contextmanager
+    def watching(self, watch: NodeWatch) -> Iterator[None]:
+        """Inside it, `run_followed` shows each node to the watch."""
+        self._watches.append(watch)
+        try:
+            yield
+        finally:
+            self._watches.remove(watch)
+
     def run_followed(self, feed: Mapping[str, torch.Tensor], where: Whereabouts) -> Any:
         assert isinstance(self.module, torch.fx.GraphModule)
-        flat = _Follower(self.module, where).run(*self._flat(feed), enable_io_processing=False)
+        flat = _Follower(self.module, where, self._watches).run(*self._flat(feed), enable_io_processing=False)
         return tree_unflatten(list(flat), self._program.call_spec.out_spec)
 
     def exported(self, feed: Mapping[str, torch.Tensor], varying: Mapping[str, Sequence[int]]) -> Any:

@@ -3,6 +3,7 @@
 It answers one line of JSON for each that it reads.
 """
 
+import copy
 import functools
 import inspect
 import json
@@ -14,13 +15,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_leaves
 
 from goldrun.models.torch.blame import blaming
 from goldrun.models.torch.calls import as_array, as_tensor
 from goldrun.models.torch.eager import Eager, Sample
 from goldrun.models.torch.fingerprint import fingerprint
+from goldrun.models.torch.flat import FlatProgram, nodes_of_tensors
 from goldrun.models.torch.loading import load
 from goldrun.models.torch.places import place_of_error
+from goldrun.models.torch.saved import SavedProgram
+from goldrun.models.torch.to_program import write_flat, write_tapped
 from goldrun.models.torch.training import refuse_training, to_evaluation_mode
 from goldrun.schemas.config.fields import function_in
 from goldrun.schemas.errors import GoldrunError
@@ -104,6 +109,39 @@ class Worker:
             program = self._eager.loaded.exported(feed, varying)
         with blaming("the model does not convert to ONNX", lambda error: place_of_node(error, program), _OR_YOURSELF):
             write_onnx(program, list(feed), outputs, Path(path))
+
+    def export_program(
+        self, binding: Binding, number: int, varying: Mapping[str, Sequence[int]], path: str
+    ) -> dict[str, Any]:
+        """Writes a flat program. It returns the argument that each input is there, and the names of the results."""
+        outputs, feed = list(self._eager.run(sample := _sample(binding, number))), sample.feed()
+        given = tree_leaves(self._eager.loaded.arguments(feed))
+        with blaming("the model does not export", self._eager.place_of), torch.no_grad():
+            program = self._eager.loaded.exported(feed, varying)
+            # A saved program is the loaded model itself, which must stay as it is.
+            is_loaded = isinstance(self._eager.loaded, SavedProgram)
+            arguments = write_flat(copy.deepcopy(program) if is_loaded else program, given, Path(path))
+        inputs = [name for each in given for name, argument in sample.arguments.items() if feed[argument] is each]
+        return {"arguments": list(zip(inputs, arguments, strict=True)), "outputs": outputs}
+
+    def tap(self, source: str, nodes: Sequence[str], path: str) -> None:
+        write_tapped(Path(source), nodes, Path(path))
+
+    def nodes(self, binding: Binding, number: int) -> dict[str, str]:
+        return nodes_of_tensors(self._eager, _sample(binding, number))
+
+    def on_program(self, path: str, outputs: Sequence[str], request: str, arguments: Mapping[str, Any]) -> Any:
+        """Answers a request for the program that `export_program` wrote, and not for the model."""
+        return getattr(_worker_of(path, tuple(outputs)), request)(**arguments)
+
+
+@functools.lru_cache(maxsize=1)
+def _worker_of(path: str, outputs: tuple[str, ...]) -> Worker:
+    worker = Worker()
+    with blaming("the model's export cannot be loaded", lambda _: None):
+        loaded = FlatProgram(Path(path), outputs)
+    worker._training, worker._eager = to_evaluation_mode(loaded.module), Eager(loaded)
+    return worker
 
 
 def main() -> None:

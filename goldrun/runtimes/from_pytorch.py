@@ -1,0 +1,85 @@
+"""A base for the toolchains that convert PyTorch's exported programs, and run them on XNNPACK."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from goldrun.models.recipe import RECIPE_FILE, recipe_of
+from goldrun.models.workload import CountedNode, cached_workload
+from goldrun.runtimes.base import OWN_FOLDER
+from goldrun.runtimes.checkup import Checkup, TinyApp
+from goldrun.runtimes.scales import with_scales
+from goldrun.runtimes.toolchains import ToolchainRuntime
+from goldrun.runtimes.xnnpack import read_kernel_times
+from goldrun.schemas.config.root import ProfileConfig
+from goldrun.schemas.errors import ConfigError
+from goldrun.schemas.executions import Capabilities, Exported
+from goldrun.schemas.graphs import UnknownWork
+from goldrun.schemas.interfaces import Site
+from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.records import Build, InputSet
+
+_TWICE = """import torch
+
+
+class Twice(torch.nn.Module):
+    def forward(self, x):
+        return x + x
+"""
+
+
+def _write_tiny_model(folder: Path) -> dict[str, Any]:
+    (folder / "twice.py").write_text(_TWICE)
+    return {"model": f"{folder / 'twice.py'}:Twice", "precision": "fp32"}
+
+
+class FromPyTorchRuntime(ToolchainRuntime):
+    """Its converter gets a float32 program that takes and returns tensors by position, and lowers it by itself."""
+
+    source_format: ClassVar[str] = "pt2"
+    #: This tells the owner of an ONNX model what to do.
+    advice_for_onnx: ClassVar[str]
+
+    @property
+    def capabilities(self) -> Capabilities:
+        forms: Any = dict.fromkeys(("fp32", "fp16", "int8"), "fp32")
+        return Capabilities(forms, self.source_format, operator_times=True, counts_in_process=True)
+
+    def require_program(self) -> None:
+        if self.model.describe().path.suffix != f".{self.source_format}":
+            problem = f"{self.app.runtime_kind()} converts PyTorch models, and this is an ONNX file."
+            raise ConfigError(f"{problem} {self.advice_for_onnx}", key=("app", "runtime"))
+
+    def describe(self) -> None:
+        self.require_program()
+        super().describe()
+        given = self.app.model_dump(exclude_defaults=True)
+        for key in (key for key in ("provider", "provider_options", "optimization") if key in given):
+            problem = f"{self.app.runtime_kind()} runs on the CPU through XNNPACK, as its converter leaves the model."
+            raise ConfigError(f"{problem} Leave this out.", key=("app", key))
+
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
+        build = super().build(model, inputs)
+        if build.precision != "int8":
+            return build
+        recipe = with_scales(recipe_of(build), build.folder / OWN_FOLDER)
+        stored = self.cache.get("recipe", (build.digest, recipe.outputs), recipe.write)
+        return replace(build, recipe=stored.folder / RECIPE_FILE)
+
+    def own_settings(self, build: Build) -> dict[str, Any]:
+        return {}
+
+    def profile_operators(
+        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
+    ) -> OperatorProfile | None:
+        if not profile.operator_runs:
+            return None
+        times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
+        nodes: tuple[CountedNode, ...] = ()
+        with suppress(UnknownWork):
+            nodes = cached_workload(self.model, inputs, self.cache).nodes
+        return read_kernel_times(times, warmup, nodes)
+
+    def checkup(self) -> Checkup:
+        return replace(super().checkup(), tiny=TinyApp("model", _write_tiny_model))

@@ -1,0 +1,1 @@
+"""The runtime for Google's LiteRT: its converter, its engine, its profiler, and the app of a ready file."""
