@@ -32,12 +32,19 @@ class Toolchain:
     on_host: tuple[str, ...] = ()
     #: These go into an environment without their dependencies, which are large and which goldrun does not use.
     bare: tuple[str, ...] = ()
+    #: In an environment, these get the version that goldrun has, since they read files that it writes.
+    like_goldrun: tuple[str, ...] = ()
 
 
 def package_name(requirement: str) -> str:
     """Returns the normal form of the name that a requirement, or the file of a wheel, begins with."""
     text = Path(requirement).name.partition("-")[0] if requirement.endswith(".whl") else requirement
     return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", text, maxsplit=1)[0]).lower()
+
+
+def _as_installed(name: str) -> str:
+    """A local version, such as `+cpu`, is left out, since only some indexes have it."""
+    return next((f"{name}=={each.version.partition('+')[0]}" for each in distributions(name=name)), name)
 
 
 class Environment:
@@ -50,6 +57,7 @@ class Environment:
         """The config's packages replace those of the toolchain that have the same names."""
         toolchain, named = self.toolchain, set(map(package_name, self.packages))
         others = [name for name in ("numpy", *toolchain.on_device, *toolchain.on_host) if name not in named]
+        others = [_as_installed(name) if name in toolchain.like_goldrun else name for name in others]
         wanted = [x for x in (*self.packages, *others) if on_host or package_name(x) not in toolchain.on_host]
         bare = sorted(each for each in wanted if package_name(each) in toolchain.bare)
         return {"packages": sorted(set(wanted).difference(bare)), "bare": bare}

@@ -18,6 +18,7 @@ MODEL_RUNTIMES = {
     "openvino": "goldrun.runtimes.openvino.runtime:OpenVino",
     "qnn": "goldrun.runtimes.qnn.runtime:Qnn",
     "ncnn": "goldrun.runtimes.ncnn.runtime:Ncnn",
+    "litert": "goldrun.runtimes.litert.runtime:LiteRt",
 }
 #: The built-in kinds are named as entry points are, so that each is imported only when a config uses it.
 BUILT_IN = {

@@ -43,7 +43,7 @@ def ports_of(path: Path) -> dict[str, Any]:
     order = {side: [each["index"] for each in ports] for side, ports in listed.items()}
     found.update({side: [port(index) for index in indices] for side, indices in order.items()})
     for key, signature in interpreter._get_full_signature_list().items():
-        if signature["subgraph_index"] == 0:
+        if interpreter._interpreter.GetSubgraphIndexFromSignature(key) == 0:
             found["signature"] = key
             for side, indices in order.items():
                 named = sorted(signature[side].items(), key=lambda pair: indices.index(pair[1]))
