@@ -6,7 +6,7 @@ from pathlib import Path
 _POINTER = {rb"version https://git-lfs": "is a git-LFS pointer, not the file itself. Fetch that with `git lfs pull`."}
 _TO_ONNX = "not an ONNX model. Export the model as ONNX, or run it through a `native` app."
 _MODELS = {
-    rb"....TFL3": f"is a LiteRT (.tflite) model, {_TO_ONNX}",
+    rb"....TFL3": "is a LiteRT (.tflite) model, not an ONNX model. Make it the model of a `tflite` app.",
     rb"PK\x03\x04.*(data\.pkl|archive_format)|\x80[\x02-\x05].*\x8a\x0al\xfc\x9cF": f"is a PyTorch file, {_TO_ONNX}",
     rb'.{4}\0{4}\{"': f"is a safetensors file, which holds only weights, {_TO_ONNX}",
     rb"\x89HDF": f"is an HDF5 file such as Keras writes, {_TO_ONNX}",

@@ -1,21 +1,18 @@
 """A base for the toolchains that convert PyTorch's exported programs, and run them on XNNPACK."""
 
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from goldrun.models.recipe import RECIPE_FILE, recipe_of
-from goldrun.models.workload import CountedNode, cached_workload
 from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.runtimes.checkup import Checkup, TinyApp
 from goldrun.runtimes.scales import with_scales
 from goldrun.runtimes.toolchains import ToolchainRuntime
-from goldrun.runtimes.xnnpack import read_kernel_times
+from goldrun.runtimes.xnnpack import counted_nodes, read_kernel_times
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Capabilities, Exported
-from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
@@ -76,10 +73,7 @@ class FromPyTorchRuntime(ToolchainRuntime):
         if not profile.operator_runs:
             return None
         times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        nodes: tuple[CountedNode, ...] = ()
-        with suppress(UnknownWork):
-            nodes = cached_workload(self.model, inputs, self.cache).nodes
-        return read_kernel_times(times, warmup, nodes)
+        return read_kernel_times(times, warmup, counted_nodes(self.model, inputs, self.cache))
 
     def checkup(self) -> Checkup:
         return replace(super().checkup(), tiny=TinyApp("model", _write_tiny_model))

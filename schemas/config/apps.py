@@ -95,6 +95,10 @@ class AppConfig(Section):
     def chosen_model(self) -> ModelChoice | None:
         return None
 
+    def gives_goldens(self) -> bool:
+        """Tells whether it names a model that can be its own reference."""
+        return hasattr(self, "model")
+
     def required_outputs(self) -> list[str]:
         """Returns the outputs that the config lists, which then replace those of the model."""
         return []
@@ -120,7 +124,7 @@ class ModelAppConfig(AppConfig):
     activation_bits: Literal[8, 16] = 8
     """The width of an int8 build's activations. Only `qnn` has 16."""
     runtime: RuntimeField = "onnxruntime"
-    """`onnxruntime`, `openvino`, `qnn`, `ncnn`, one that a plugin adds, or `{convert: COMMAND, run: COMMAND}`."""
+    """`onnxruntime`, `openvino`, `qnn`, `ncnn`, `litert`, a plugin's, or `{convert: COMMAND, run: COMMAND}`."""
     packages: Annotated[list[Requirement], ONE_OR_MORE] = []
     """What pip is to install into an environment of the runtime's own, such as `[onnxruntime==1.22.0]`."""
     provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"
@@ -179,6 +183,26 @@ class TorchAppConfig(ModelAppConfig):
         """A validation's baseline takes the model's place, and may be an earlier export."""
         kind = "onnx" if _is_onnx(self.model) else self.kind
         return replace(super().chosen_model(), kind=kind, trust_remote_code=self.trust_remote_code)
+
+
+class TfliteAppConfig(AppConfig):
+    """A LiteRT file that was made elsewhere. It cannot give goldens, so the config needs a `golden`."""
+
+    kind: Literal["tflite"]
+    model: Source
+    """The `.tflite` file: a path, `hf://owner/repo/path` or `{export: COMMAND}`."""
+    precision: PrecisionField | None = None
+    """The default is the file's own. `fp16` makes XNNPACK compute a float file in float16."""
+    channels_last: bool | None = None
+    """Whether the file has axis 1 of its inputs and outputs last. By default, their shapes tell."""
+    packages: Annotated[list[Requirement], ONE_OR_MORE] = []
+    """What pip is to install into an environment of the runtime's own, such as `[ai-edge-litert==2.3.0]`."""
+
+    def gives_goldens(self) -> bool:
+        return False
+
+    def refusal_of_gpu_inputs(self) -> str:
+        return "a tflite app takes its inputs from the host."
 
 
 class CudaOptions(Section):

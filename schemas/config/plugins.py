@@ -26,6 +26,7 @@ BUILT_IN = {
     RUNTIMES: MODEL_RUNTIMES
     | {
         "commands": "goldrun.runtimes.commands.runtime:CommandsRuntime",
+        "tflite": "goldrun.runtimes.litert.ready:ReadyLiteRt",
         "native": "goldrun.runtimes.native.runtime:NativeRuntime",
         "matlab": "goldrun.runtimes.matlab.runtime:MatlabRuntime",
         "ascend": "goldrun.runtimes.ascend.runtime:AscendRuntime",

@@ -11,6 +11,7 @@ from goldrun.schemas.config.apps import (
     ModelChoice,
     NativeAppConfig,
     OnnxAppConfig,
+    TfliteAppConfig,
     TorchAppConfig,
     TorchSource,
 )
@@ -56,7 +57,7 @@ Implementation = Literal["onnxruntime", "onnx.reference"]
 Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
 
-_BuiltInApp = OnnxAppConfig | TorchAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
+_BuiltInApp = OnnxAppConfig | TorchAppConfig | TfliteAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
 AnyApp = Annotated[_BuiltInApp, Field(discriminator="kind"), open_to([MODELS, APPS], _BuiltInApp), BY_KIND, AS_ITSELF]
 
 
@@ -325,7 +326,7 @@ class Config(Section):
     @model_validator(mode="after")
     def _suits_the_app(self) -> Self:
         app, golden = self.app, self.golden
-        if isinstance(golden, ReferenceGolden) and not (golden.model or hasattr(app, "model")):
+        if isinstance(golden, ReferenceGolden) and not (golden.model or app.gives_goldens()):
             raise mistake(
                 f"a {app.kind} app has no model to take goldens from. Give a model, a path or a run.", "golden"
             )

@@ -53,7 +53,8 @@ def ports_of(path: Path) -> dict[str, Any]:
         if not varying.isdisjoint(operator["inputs"]):
             varying.update(operator["outputs"])
             found["tensors"] += [dict(port(index), operator=operator["op_name"]) for index in operator["outputs"]]
-    found["has_half_weights"] = any(each["dtype"] == np.float16 for each in details.values())
+    found["has_halves"] = any(each["dtype"] == np.float16 for each in details.values())
+    found["has_scales"] = any(len(each["quantization_parameters"]["scales"]) for each in details.values())
     return found
 
 
