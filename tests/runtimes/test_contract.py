@@ -1,6 +1,5 @@
 """What every runtime promises, on its real toolchain."""
 
-import importlib.util
 import json
 import os
 import re
@@ -16,7 +15,7 @@ from tests.boards import need
 from tests.diagnosis.test_whole_runs import reproduce
 from tests.faults.conftest import unshare  # noqa: F401
 from tests.project import GOLDRUN, table
-from tests.runtimes.toolchains import SUBJECTS, images
+from tests.runtimes.toolchains import ENVIRONMENTS, SUBJECTS, images
 
 #: Each precision's rounding moves the model's output by less than this.
 MOST_DISTANCE = {"fp32": 1e-5, "fp16": 3e-3, "bf16": 3e-2, "int8": 6e-2}
@@ -53,7 +52,7 @@ def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(se
         app=subject.app(served, factor=1.2),
         golden=subject.write(served, "right"),
         inputs=images(served),
-        devices={"board": sshd.device(python=sys.executable)},
+        devices={"board": sshd.device(python=sys.executable, env={"GOLDRUN_ENVIRONMENTS": str(ENVIRONMENTS)})},
         profile={"dump_budget_mb": 6500 / 2**20},
     )
     (case,) = run.cases
@@ -95,7 +94,7 @@ def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
 def test_no_runtime_attempts_a_connection(project, unshare):  # noqa: F811
     """A whole run has only loopback, and none of the switches that this process inherited."""
     is_ci, trace = "GOLDRUN_CI" in os.environ, project.folder.parent / "trace"
-    present = [each for each in SUBJECTS.values() if is_ci or all(map(importlib.util.find_spec, each.needs))]
+    present = [each for each in SUBJECTS.values() if is_ci or not each.missing]
     apps = [{"kind": "onnx", **each.app(project)} for each in present]
     config = project.config(sweep={"app": apps}, inputs=images(project), profile={"operator_runs": 1})
     env = {key: os.environ[key] for key in ("PATH", "PREFECT_HOME", "GOLDRUN_LOCKS", "PYTHONPATH") if key in os.environ}
@@ -104,7 +103,7 @@ def test_no_runtime_attempts_a_connection(project, unshare):  # noqa: F811
     done = subprocess.run(
         [*with_loopback, *strace, *GOLDRUN, "run", config, "--json"],
         cwd=project.folder,
-        env=env | {"HOME": str(project.folder)},
+        env=env | {"HOME": str(project.folder), "GOLDRUN_ENVIRONMENTS": str(ENVIRONMENTS)},
         capture_output=True,
         text=True,
     )

@@ -4,13 +4,18 @@ import importlib.util
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from goldrun.runtimes.environments import Environment
+from goldrun.schemas.config.plugins import RUNTIMES, class_of
 from tests.project import ROOT
 
 VENDOR = ROOT / "tests" / "stand_ins" / "vendor"
+#: `make toolchains` makes the subjects' environments here, by running this module.
+ENVIRONMENTS = Path(os.environ.setdefault("GOLDRUN_ENVIRONMENTS", str(ROOT / ".venv" / "environments")))
 #: Every inner tensor has as many channels as rows and columns, so that no shape tells the order of its axes.
 CNN = """cnn (float[N, 3, 8, 8] x) => (float[N, 5] y) {
     [conv1] a = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x, w1)
@@ -21,6 +26,27 @@ CNN = """cnn (float[N, 3, 8, 8] x) => (float[N, 5] y) {
     [flatten] f = Flatten(e)
     [dense] y = Gemm<transB = 1>(f, w3, b3)
 }"""
+CNN_IN_PYTORCH = """import numpy as np
+import torch
+from torch import nn
+
+
+class Cnn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv1, self.conv2 = (nn.Conv2d(channels, 8, 3, padding=1, bias=False) for channels in (3, 8))
+        self.relu, self.pool, self.dense = nn.ReLU(inplace=True), nn.MaxPool2d(4), nn.Linear(32, 5)
+
+    def forward(self, x):
+        b = self.relu(self.conv1(x))
+        return {"y": self.dense(self.pool(self.conv2(b) + b).flatten(1))}
+
+
+def build():
+    model, weights = Cnn(), np.load(__file__.removesuffix("py") + "npz")
+    model.load_state_dict({key: torch.from_numpy(weights[name]) for key, name in zip(model.state_dict(), weights)})
+    return model.eval()
+"""
 _random = np.random.default_rng(0)
 _SHAPES = {"w1": (8, 3, 3, 3), "w2": (8, 8, 3, 3), "w3": (5, 32), "b3": (5,)}
 CNN_WEIGHTS = {name: _random.standard_normal(shape, np.float32) / 4 for name, shape in _SHAPES.items()}
@@ -39,6 +65,12 @@ def write_onnx(project, name, factor=1):
     return {"model": f"{name}.onnx"}
 
 
+def write_pytorch(project, name, factor=1):
+    np.savez(project.folder / f"{name}.npz", **CNN_WEIGHTS | {"w2": CNN_WEIGHTS["w2"] * np.float32(factor)})
+    project.write(f"{name}.py", CNN_IN_PYTORCH)
+    return {"kind": "torch", "model": f"{name}.py:build"}
+
+
 @dataclass(frozen=True)
 class Subject:
     runtime: object
@@ -50,12 +82,24 @@ class Subject:
     write: Callable = write_onnx
     #: It has these precisions too, which tests of its own cover.
     others: tuple[str, ...] = ()
+    #: Its toolchain lives in an environment with these.
+    packages: tuple[str, ...] = ()
+
+    @property
+    def missing(self):
+        made = [path.read_text() for path in ENVIRONMENTS.glob("*/goldrun-packages.json")]
+        absent = [package for package in self.packages if not any(package in text for text in made)]
+        return absent + [module for module in self.needs if not importlib.util.find_spec(module)]
+
+    def require(self):
+        """`.ci/run` installs every toolchain, and sets GOLDRUN_CI so that none is skipped."""
+        if self.missing:
+            (pytest.fail if "GOLDRUN_CI" in os.environ else pytest.skip)(f"needs {', '.join(self.missing)}")
 
     def app(self, project, name="model", factor=1):
-        """`.ci/run` installs every toolchain, and sets GOLDRUN_CI so that none is skipped."""
-        if missing := [module for module in self.needs if not importlib.util.find_spec(module)]:
-            (pytest.fail if "GOLDRUN_CI" in os.environ else pytest.skip)(f"needs {', '.join(missing)}")
-        return {"runtime": self.runtime, "precision": self.precisions[0], **self.write(project, name, factor)}
+        self.require()
+        app = {"runtime": self.runtime, "precision": self.precisions[0], **self.write(project, name, factor)}
+        return app | ({"packages": list(self.packages)} if self.packages else {})
 
 
 #: A new runtime needs only a line here.
@@ -64,9 +108,17 @@ SUBJECTS = {
     "openvino": Subject("openvino", ("fp32",), ("openvino",), others=("fp16", "bf16", "int8")),
     "qnn": Subject("qnn", ("fp16", "int8"), ("onnxruntime_qnn",)),
     "ncnn": Subject("ncnn", ("fp32", "fp16", "bf16"), ("ncnn", "pnnx")),
+    "litert": Subject(
+        "litert", ("fp32", "fp16", "int8"), ("torch", "onnxscript"), write_pytorch, packages=("litert-torch==0.10.0",)
+    ),
     "commands": Subject(vendor(precisions=["fp32"]), ("fp32",)),
 }
 
 
 def images(project):
-    return {"x": {"file": project.save("x.npy", IMAGES)}}
+    return {"x": {"file": project.save("x.npy", IMAGES), "shape": list(IMAGES.shape[1:])}}
+
+
+if __name__ == "__main__":
+    for subject in (each for each in SUBJECTS.values() if each.packages):
+        print(Environment(class_of(RUNTIMES, subject.runtime).toolchain, subject.packages, 1800).host_python)
