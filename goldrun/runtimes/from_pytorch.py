@@ -61,7 +61,7 @@ class FromPyTorchRuntime(ToolchainRuntime):
         if build.precision != "int8":
             return build
         recipe = with_scales(recipe_of(build), build.folder / OWN_FOLDER)
-        stored = self.cache.get("recipe", (build.digest, recipe.outputs), recipe.write)
+        stored = self.cache.get("recipe", (build.digest, repr(recipe)), recipe.write)
         return replace(build, recipe=stored.folder / RECIPE_FILE)
 
     def own_settings(self, build: Build) -> dict[str, Any]:

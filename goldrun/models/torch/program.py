@@ -18,6 +18,7 @@ from goldrun.schemas.records import Build, Entry
 
 #: The second file pairs the source's inputs with the program's arguments, and names its results.
 PROGRAM_FILE, PORTS_FILE = "model.pt2", "ports.json"
+_COPIES = ("alias", "clone", "contiguous", "detach")
 
 
 class ProgramGraph(TorchGraph):
@@ -69,17 +70,30 @@ class ProgramModel(TorchModel):
         nodes: dict[str, str] = json.loads((entry.folder / "nodes.json").read_bytes())
         return nodes
 
+    def _holders(self, own: Sequence[str], taps: Sequence[str]) -> dict[str, str]:
+        """Says which result is to hold each tap. Copies share one, since converters drop them and then trip."""
+        originals: dict[str, str] = {}
+        for call in (call for call in self._recorded[1].calls if call.function in _COPIES):
+            originals[call.results[0]] = originals.get(call.reads[0], call.reads[0])
+        holders = {originals.get(name, name): name for name in own}
+        wanted = [name for name in taps if name not in own and name in self._nodes]
+        for name in wanted:
+            original = originals.get(name, name)
+            holders.setdefault(original, original if original in self._nodes else name)
+        return {name: holders[originals.get(name, name)] for name in wanted}
+
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
         """The program stays in float32. Its converters lower it by themselves."""
         entry, own = self._entry, self._ports["outputs"]
-        outputs = [*own, *(name for name in taps if name not in own and name in self._nodes)]
+        holders = self._holders(own, taps)
+        outputs = list(dict.fromkeys((*own, *holders.values())))
         if tapped := [self._nodes[name] for name in outputs[len(own) :]]:
 
             def make(folder: Path) -> None:
                 self._of._ask("tap", source=str(self.fixed()[1]), nodes=tapped, path=str(folder / PROGRAM_FILE))
 
             entry = self._cache.get("build", (self._entry.digest, tapped), make)
-        recipe = Recipe({name: DumpPoint(name) for name in outputs}, outputs=outputs)
+        recipe = Recipe({name: DumpPoint(holders.get(name, name)) for name in (*outputs, *holders)}, outputs=outputs)
         build = Build(
             entry.folder,
             entry.digest,
@@ -87,7 +101,7 @@ class ProgramModel(TorchModel):
             precision=form.precision or "fp32",
             effective_precision=form.precision or "fp32",
             model_digest=self._card.digest,
-            recipe=self._cache.get("recipe", outputs, recipe.write).folder / RECIPE_FILE,
+            recipe=self._cache.get("recipe", (outputs, holders), recipe.write).folder / RECIPE_FILE,
             is_precision_asked=form.is_precision_asked,
         )
         return Exported(entry.folder / PROGRAM_FILE, self.describe(), build)
