@@ -40,6 +40,10 @@ class Fault:
     constants: Mapping[str, Any] = field(default_factory=dict)
     #: This is added to what the faulty nodes read.
     offset: float = 0
+    #: This is the same fault as a PyTorch module.
+    module: str | None = None
+    #: A toolchain that starts from PyTorch has the fault at this precision.
+    precision: str = "fp32"
 
 
 def _resize(attributes: str, *, by_scale: bool = False) -> str:
@@ -73,17 +77,19 @@ FAULTS = (
         3,
         "Nearest resize, 7x10 to 12x17",
         _resize('mode = "nearest", nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'),
-        "coordinate_transformation_mode|nearest_mode",
+        "coordinate_transformation_mode|nearest_mode|nearest-exact",
         ("litert",),
         _to(12, 17),
+        module="nn.Upsample(size=(12, 17))",
     ),
     Fault(
         4,
         "Bilinear resize by 1.5, odd side",
         _resize('mode = "linear"', by_scale=True),
-        "`scales`",
+        "`scales`|`scale_factor`",
         ("qnn", "litert", "executorch"),
         {"scales": np.float32([1, 1, 1.5, 1.5])},
+        module='nn.Upsample(scale_factor=1.5, mode="bilinear")',
     ),
     Fault(
         5,
@@ -94,7 +100,14 @@ FAULTS = (
         _to(12, 17),
     ),
     Fault(6, "Resize with `antialias`", _resize('mode = "linear", antialias = 1'), "antialias", ("ncnn",), _to(3, 4)),
-    Fault(7, "GELU by tanh", '[fault] after = Gelu<approximate = "tanh">(before)', "approximate", ("executorch",)),
+    Fault(
+        7,
+        "GELU by tanh",
+        '[fault] after = Gelu<approximate = "tanh">(before)',
+        "approximate",
+        ("executorch",),
+        module='nn.GELU("tanh")',
+    ),
     Fault(
         8,
         "LayerNorm of values near 300",
@@ -103,6 +116,8 @@ FAULTS = (
         ("litert",),
         {"gain": np.ones(SHAPE[-1], np.float32), "shift": np.zeros(SHAPE[-1], np.float32)},
         offset=300,
+        module=f"nn.LayerNorm({SHAPE[-1]})",
+        precision="fp16",
     ),
 )
 
@@ -135,6 +150,36 @@ def write_onnx(fault: Fault, folder: Path) -> dict[str, Any]:
     return {"kind": "onnx", "model": str(folder / "net.onnx")}
 
 
+_SOURCE = """from collections import OrderedDict
+
+from torch import nn
+
+
+def stack(channels):
+    layers = [nn.Conv2d({wide} if layer else channels, {wide}, 3, padding=1, bias=False) for layer in range({layers})]
+    for layer in layers:
+        nn.init.kaiming_normal_(layer.weight)
+    return nn.Sequential(*(each for layer in layers for each in (layer, nn.ReLU())))
+
+
+def build():
+    mix = nn.Conv2d({wide}, {wide}, 1)
+    nn.init.normal_(mix.weight, std={spread} / 2)
+    nn.init.constant_(mix.bias, {offset})
+    parts = dict(head=stack({channels}), mix=mix, fault={module}, tail=stack({wide}), out=nn.Conv2d({wide}, 4, 1))
+    return nn.Sequential(OrderedDict(parts)).eval()
+"""
+
+
+def write_pytorch(fault: Fault, folder: Path) -> dict[str, Any] | None:
+    """Writes a model of the same build as `write_onnx` does."""
+    if not fault.module:
+        return None
+    sizes = {"wide": CHANNELS, "layers": LAYERS, "channels": SHAPE[1], "spread": max(fault.offset, 1)}
+    (folder / "net.py").write_text(_SOURCE.format(module=fault.module, offset=fault.offset, **sizes))
+    return {"kind": "torch", "model": f"{folder / 'net.py'}:build", "precision": fault.precision}
+
+
 @dataclass(frozen=True)
 class Toolchain:
     app: Mapping[str, Any]
@@ -153,6 +198,11 @@ def _rknn() -> Toolchain:
 TOOLCHAINS = {
     "ncnn": Toolchain({"runtime": "ncnn"}, bool(importlib.util.find_spec("ncnn"))),
     "qnn": Toolchain({"runtime": "qnn", "precision": "fp16"}, bool(importlib.util.find_spec("onnxruntime_qnn"))),
+    "litert": Toolchain(
+        {"runtime": "litert", "packages": ["litert-torch==0.10.0"]},
+        bool(importlib.util.find_spec("ai_edge_litert")),
+        write_pytorch,
+    ),
     "rknn": _rknn(),
 }
 
@@ -162,6 +212,8 @@ def run_fault(fault: Fault, toolchain: Toolchain, folder: Path) -> CaseResult | 
         return None
     profile = {"warmup": 0, "runs": 1, "operator_runs": 0, "calibrate": False}
     config = {"name": f"fault-{fault.number}", "app": {**toolchain.app, **model}, "profile": profile}
+    if model["kind"] == "torch":  # A function's model declares no sizes.
+        config["inputs"] = {"input": f"float32 {list(SHAPE)}"}
     return goldrun.run(config, folder / "store").cases[0]
 
 

@@ -13,7 +13,6 @@ from goldrun.models.torch.calls import as_tensor, make_call
 from goldrun.models.torch.recording import Call
 from goldrun.schemas.graphs import ReplayError
 
-
 Arrays = Mapping[str, NDArray[Any]]
 
 

@@ -16,7 +16,9 @@ Port = Mapping[str, Any]
 def spec_of(port: Port) -> TensorSpec:
     """A quantised tensor stands for real numbers."""
     shape = tuple(None if axis in port["open_axes"] else size for axis, size in enumerate(port["shape"]))
-    return TensorSpec(port["key"], "float32" if port["scale"] else port["dtype"], shape, usual_shape=tuple(port["shape"]))
+    return TensorSpec(
+        port["key"], "float32" if port["scale"] else port["dtype"], shape, usual_shape=tuple(port["shape"])
+    )
 
 
 def sized(spec: TensorSpec, port: Port) -> TensorSpec:

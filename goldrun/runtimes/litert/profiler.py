@@ -67,7 +67,9 @@ class Profiled:
 
     def _names(self, side: str) -> list[str]:
         count = self._made(f"GetNumSignature{side}s", self.signature, kind=c_size_t).value
-        names = (self._made(f"GetSignature{side}Name", self.signature, c_size_t(x), kind=c_char_p) for x in range(count))
+        names = (
+            self._made(f"GetSignature{side}Name", self.signature, c_size_t(x), kind=c_char_p) for x in range(count)
+        )
         return [name.value.decode() for name in names]
 
     def _buffer(self, side: str, index: int) -> Any:

@@ -85,7 +85,11 @@ class ReadyLiteRt(RunnerRuntime):
                 why = last_lines(result.output, 1).strip() or f"It {result.complaint()}"
                 raise ConfigError(f"LiteRT cannot read {path}. {why}", key=_KEY)
 
-        key = digest, self.environment.versions.get("ai-edge-litert"), file_digest(Path(__file__).with_name("engine.py"))
+        key = (
+            digest,
+            self.environment.versions.get("ai-edge-litert"),
+            file_digest(Path(__file__).with_name("engine.py")),
+        )
         ports: dict[str, Any] = json.loads((self._cache.get("ports", key, make).folder / "ports.json").read_bytes())
         return ports
 
@@ -145,9 +149,14 @@ class ReadyLiteRt(RunnerRuntime):
             points = {name: _point(name, port) for name, port in (self._inner | outputs).items()}
             Recipe(points, outputs=list(outputs)).write(folder / OWN_FOLDER)
 
-        entry, precision = self._cache.get("build", (facts.digest, ports), make), self._config.precision or facts.precision
+        entry, precision = (
+            self._cache.get("build", (facts.digest, ports), make),
+            self._config.precision or facts.precision,
+        )
         recipe = entry.folder / OWN_FOLDER / RECIPE_FILE
-        return Build(entry.folder, entry.digest, entry.cached, precision, precision, model_digest=facts.digest, recipe=recipe)
+        return Build(
+            entry.folder, entry.digest, entry.cached, precision, precision, model_digest=facts.digest, recipe=recipe
+        )
 
     def build_settings(self, site: Site, build: Build) -> dict[str, Any]:
         return {"folder": str(site.build_folder)}
