@@ -57,7 +57,7 @@ def _code_digest() -> str:
 
 
 class TorchModel:
-    file_name = "pytorch-source.json"
+    file_name: ClassVar[str] = "pytorch-source.json"
     graph_type: ClassVar[type[TorchGraph]] = TorchGraph
 
     def __init__(self, source: str | Export, key: Key, cache: Cache) -> None:
@@ -277,7 +277,7 @@ class TorchModel:
 
         def make(folder: Path) -> None:
             log.info("exporting a program")
-            settings = {"number": sample, "varying": varying, "path": str(folder / PROGRAM_FILE)}
+            settings: dict[str, Any] = {"number": sample, "varying": varying, "path": str(folder / PROGRAM_FILE)}
             ports = self._ask("export_program", binding=self._binding(self._inputs), **settings)
             (folder / PORTS_FILE).write_text(json.dumps(ports))
 
