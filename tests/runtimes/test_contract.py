@@ -73,13 +73,14 @@ def test_it_validates_a_model_against_its_predecessor(served, name):
 
 
 def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project, name):
-    app = SUBJECTS[name].app(project)
-    done = project.call("doctor", project.config(app=app))
+    app, inputs = SUBJECTS[name].app(project), images(project)
+    done = project.call("doctor", project.config(app=app, inputs=inputs))
     assert (done.exit_code, bool(re.search(f"ran (a tiny model|the app): {name}", done.stdout))) == (0, True), (
         done.output
     )
     for precision in set(FINEST_FIRST).difference(SUBJECTS[name].precisions, SUBJECTS[name].others):
-        assert f"app.precision: the runtime has no {precision}" in project.mistake(app=app | {"precision": precision})
+        mistake = project.mistake(app=app | {"precision": precision}, inputs=inputs)
+        assert f"app.precision: the runtime has no {precision}" in mistake
 
 
 def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
