@@ -28,7 +28,7 @@ class Twice(torch.nn.Module):
 
 def _write_tiny_model(folder: Path) -> dict[str, Any]:
     (folder / "twice.py").write_text(_TWICE)
-    return {"model": f"{folder / 'twice.py'}:Twice", "precision": "fp32"}
+    return {"kind": "torch", "model": f"{folder / 'twice.py'}:Twice", "precision": "fp32"}
 
 
 class FromPyTorchRuntime(ToolchainRuntime):
