@@ -45,7 +45,7 @@ $(BIN)/pip:
 # may have been told of a build for the CPU; uv would fetch several GB of CUDA.
 .venv/installed-toolchains: constraints.txt .venv/installed-dev
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt torch
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,litert,ncnn,qnn]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[torch,executorch,litert,ncnn,qnn]'
 	PIP_COMPILE=0 $(BIN)/python -m tests.runtimes.toolchains
 	touch $@
 

@@ -203,6 +203,7 @@ TOOLCHAINS = {
         bool(importlib.util.find_spec("ai_edge_litert")),
         write_pytorch,
     ),
+    "executorch": Toolchain({"runtime": "executorch"}, bool(importlib.util.find_spec("executorch")), write_pytorch),
     "rknn": _rknn(),
 }
 

@@ -124,7 +124,7 @@ class ModelAppConfig(AppConfig):
     activation_bits: Literal[8, 16] = 8
     """The width of an int8 build's activations. Only `qnn` has 16."""
     runtime: RuntimeField = "onnxruntime"
-    """`onnxruntime`, `openvino`, `qnn`, `ncnn`, `litert`, a plugin's, or `{convert: COMMAND, run: COMMAND}`."""
+    """`onnxruntime`, `openvino`, `qnn`, `ncnn`, `litert`, `executorch`, a plugin's, or `{convert: ..., run: ...}`."""
     packages: Annotated[list[Requirement], ONE_OR_MORE] = []
     """What pip is to install into an environment of the runtime's own, such as `[onnxruntime==1.22.0]`."""
     provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"

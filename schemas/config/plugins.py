@@ -19,6 +19,7 @@ MODEL_RUNTIMES = {
     "qnn": "goldrun.runtimes.qnn.runtime:Qnn",
     "ncnn": "goldrun.runtimes.ncnn.runtime:Ncnn",
     "litert": "goldrun.runtimes.litert.runtime:LiteRt",
+    "executorch": "goldrun.runtimes.executorch.runtime:ExecuTorch",
 }
 #: The built-in kinds are named as entry points are, so that each is imported only when a config uses it.
 BUILT_IN = {

@@ -111,6 +111,7 @@ SUBJECTS = {
     "litert": Subject(
         "litert", ("fp32", "fp16", "int8"), ("torch", "onnxscript"), write_pytorch, packages=("litert-torch==0.10.0",)
     ),
+    "executorch": Subject("executorch", ("fp32", "fp16", "int8"), ("executorch", "onnxscript"), write_pytorch),
     "commands": Subject(vendor(precisions=["fp32"]), ("fp32",)),
 }
 

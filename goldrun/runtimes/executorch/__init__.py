@@ -1,0 +1,1 @@
+"""The runtime for PyTorch's ExecuTorch, on XNNPACK: its converter and its engine."""
