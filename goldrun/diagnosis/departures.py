@@ -13,7 +13,7 @@ from goldrun.schemas.graphs import Node
 from goldrun.schemas.records import Operator
 
 #: An error of these kinds was traced to one of the source's own operators.
-_SETTLED = ("attribute", "tie", "precision")
+_SETTLED = ("attribute", "tie")
 
 
 def _computing(nodes: list[Node]) -> list[Node]:
