@@ -50,6 +50,8 @@ class View:
     timeout_s: float = 3600
     #: Loading and exporting a source may each take so long.
     build_timeout_s: float = 3600
+    #: A source keeps its recordings and its export in this cache, also for a trial whose builds are not kept.
+    lasting_cache: Path | None = None
     #: A source may run code that comes with its weights.
     trust_remote_code: bool = False
     #: It describes the export that a source is held against. That names the source's inputs and outputs.

@@ -110,8 +110,8 @@ class Pairing:
 
     def has_limits(self, name: str) -> bool:
         """Tells whether any limit applies to a tensor that has a golden."""
-        key = next(key for key in self.goldens.tensors if key.name == name)
-        limits = self.judge.limits(name, integral=is_integral(operand(self.goldens, *key)))
+        key = next((key for key in self.goldens.tensors if key.name == name), None)  # A batch's goldens are gone.
+        limits = self.judge.limits(name, integral=key is not None and is_integral(operand(self.goldens, *key)))
         return bool(limits) or settings_for(self.gates, name).get("part_distance") is not None
 
     def _is_large(self, name: str, sample: int) -> bool:

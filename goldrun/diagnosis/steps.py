@@ -23,7 +23,7 @@ _MOST_SIZES = 8
 
 SENTENCES: dict[Step, str] = {
     "export": "The export broke it: its outputs already fail on the host, at full precision.",
-    "quantisation": "The quantisation broke it: at full precision, the export passes against its source.",
+    "quantisation": "The quantisation broke it: its rounding accounts for the failure.",
     "runtime": "The runtime broke it: on the host, the export passes against its source.",
 }
 

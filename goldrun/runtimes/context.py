@@ -79,7 +79,8 @@ class CaseContext:
         config, golden = self.config, self.config.golden
         trust = golden.trust if isinstance(golden, ReferenceGolden) else {}
         view = View(lambda: self.inputs, samples, trust, config.profile.timeout_s, config.app.build_timeout_s)
-        return replace(view, trust_remote_code=bool(choice and choice.trust_remote_code))
+        is_trusted = bool(choice and choice.trust_remote_code)
+        return replace(view, lasting_cache=self.store.cache.root, trust_remote_code=is_trusted)
 
     def _reference_view(self, samples: Sequence[int]) -> View:
         """A reference that is not the app's own model is held against that."""

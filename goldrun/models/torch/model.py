@@ -70,6 +70,10 @@ class TorchModel:
             other._card = self._card
         return other
 
+    @property
+    def _kept(self) -> Cache:
+        return Cache(self._view.lasting_cache) if self._view.lasting_cache else self._cache
+
     @functools.cached_property
     def tools(self) -> dict[str, str]:
         try:
@@ -114,7 +118,7 @@ class TorchModel:
         def make(folder: Path) -> None:
             (folder / self.file_name).write_bytes(content)
 
-        entry = self._cache.get("source", content, make)
+        entry = self._kept.get("source", content, make)
         return entry, entry.folder / self.file_name
 
     def _ask(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
@@ -182,7 +186,7 @@ class TorchModel:
         def make(folder: Path) -> None:
             self._ask("record", binding=self._binding(self._inputs), number=sample, folder=str(folder))
 
-        entry = self._cache.get("recording", (self._key_of_work, self._inputs.digest, sample), make)
+        entry = self._kept.get("recording", (self._key_of_work, self._inputs.digest, sample), make)
         return entry, Recording.read(entry.folder)
 
     @property
@@ -224,7 +228,7 @@ class TorchModel:
     def _files(self) -> dict[str, Path]:
         entry, recording = self._recorded
         key = self._card.digest, _code_digest()
-        weights = self._cache.get("weights", key, lambda folder: self._ask("save_weights", folder=str(folder)))
+        weights = self._kept.get("weights", key, lambda folder: self._ask("save_weights", folder=str(folder)))
         places = ((weights.folder, recording.weights), (entry.folder, recording.constants))
         return {name: folder / file for folder, files in places for name, file in files.items()}
 
@@ -264,7 +268,7 @@ class TorchModel:
             settings: dict[str, Any] = {"number": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
             self._ask("export", binding=self._binding(self._inputs), **settings)
 
-        entry = self._cache.get("export", (self._key_of_work, varying, example), make)
+        entry = self._kept.get("export", (self._key_of_work, varying, example), make)
         model: Model = class_of(MODELS, "onnx")(str(entry.folder / _EXPORT_FILE), self._key, self._cache)
         return model.viewed(self._view)
 
@@ -282,7 +286,7 @@ class TorchModel:
             (folder / PORTS_FILE).write_text(json.dumps(ports))
 
         digest = digest_of(self._key_of_work, varying, example, PROGRAM_FILE)
-        return ProgramModel(self, self._cache.get("export", digest, make), digest)
+        return ProgramModel(self, self._kept.get("export", digest, make), digest)
 
     def converted(self, format: str = "onnx") -> Model:
         return self._program if format == "pt2" else self._converted

@@ -100,3 +100,25 @@ def test_a_sound_int8_build_has_no_culprit_although_the_export_splits_each_linea
         ("failed", (), "quantisation")
     ] * 2
     assert "The quantisation broke it" in " ".join(run.cases[0].notes)
+
+
+SQUARES = """class Squares(nn.Module):
+    def forward(self, x):
+        if torch.compiler.is_exporting():
+            with open("exports.txt", "a") as file:
+                file.write("x")
+        return (x * 1e3).square().sqrt() / 1e3
+
+
+"""
+
+
+def test_the_search_suggests_a_module_without_exporting_again_and_its_gate_holds_in_batches(served):
+    served.write("net.py", PLAIN.replace("nn.GELU()", "Squares()").replace("class Block", f"{SQUARES}class Block"))
+    app, inputs = {"kind": "torch", "model": "net:build", "precision": "fp16"}, {"x": "float32 [1, 3, 16]"}
+    (case,) = served.run(app=app, inputs=inputs, diagnose={"search": True}).cases
+    assert sorted(case.diagnosis.remedy.keep_float) == ["blocks.0.act", "blocks.1.act"]
+    assert (served.folder / "exports.txt").read_text() == "xx"  # One export runs both blocks.
+    gates, profile = {"tensors": {"blocks.0": {"cosine_similarity": 0.99}}}, {"dump_budget_mb": 0.002}
+    run = served.run(app=app | {"keep_float": ["*.act"]}, inputs=inputs, gates=gates, profile=profile)
+    assert (run.passed, table(run, "tensors", tensor="blocks.0.norm")[0]["gated"]) == (True, True)
