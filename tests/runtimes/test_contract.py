@@ -41,7 +41,9 @@ def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(serve
         assert row["output_distance"] < MOST_DISTANCE[row["precision"]]
         assert row["coverage"] >= (0.7 if row["precision"] == "int8" else 0.9)
         assert (row["timed_whole_process"], row["dump_agrees"], row["build_bytes"] > 1000) == (False, True, True)
-        assert sum(each["raw_time"] for each in table(run, "ops", case_id=row["case_id"], level="op")) > 0
+        # Some profilers count whole microseconds, in which each operator of so small a model may take none.
+        (total,), operators = (table(run, "ops", case_id=row["case_id"], level=level) for level in ("total", "op"))
+        assert (total["raw_time"] > 0, len(operators) > 1) == (True, True)
     # A toolchain that ignored the precision would be no further off at its coarsest.
     assert len(rows) == 1 or rows[-1]["output_distance"] > 3 * rows[0]["output_distance"]
 
