@@ -45,7 +45,7 @@ def init(model: str, given: dict[str, int], force: bool, trust_remote_code: bool
     view = View(trust_remote_code=trust_remote_code)
     opened = class_of(MODELS, kind)(source, (), Store.at(store).cache).viewed(view)
     starter = Starter.of(model, kind, opened, trust_remote_code=trust_remote_code)
-    if os.path.lexists(path := Path(f"{starter.name}.yaml")) and not force:
+    if os.path.lexists(path := Path(starter.file_name)) and not force:
         raise InputError(f"{path} exists. Rename it, or replace it with --force.")
     sizes = starter.settled(given)
     for name in [name for name, size in sizes.items() if size is None and sys.stdin.isatty()]:

@@ -95,6 +95,12 @@ class Starter:
         return home if stem.lower() == "model" and home else stem
 
     @property
+    def file_name(self) -> str:
+        """A config that lies beside its model's file shares that file's name, since the folder tells the rest."""
+        path = Path(self.source).expanduser().absolute()
+        return f"{path.stem if path.is_file() and path.parent == Path.cwd() else self.name}.yaml"
+
+    @property
     def open_sizes(self) -> dict[str, tuple[TensorSpec, int]]:
         """Maps the name of each open size to the first input and axis that has it."""
         found: dict[str, tuple[TensorSpec, int]] = {}

@@ -48,6 +48,9 @@ def test_init_names_a_config_after_the_folder_of_a_file_that_is_only_called_mode
     project.model(name="detector/onnx/model.onnx")
     assert project.call("init", "detector/onnx/model.onnx").exit_code == 0
     assert project.context(path=project.folder / "detector.yaml").config.name == "detector"
+    project.model()
+    assert project.call("init", "model.onnx").exit_code == 0
+    assert project.context(path=project.folder / "model.yaml").config.name == project.folder.name
 
 
 def test_init_asks_only_for_what_it_cannot_know(project):
