@@ -104,7 +104,7 @@ def test_the_server_dies_in_mid_run(project):
     with subprocess.Popen(command, cwd=ROOT, env=os.environ | {"MARK": str(project.folder)}, **streams) as run:
         assert "@deploy\n" in iter(run.stdout.readline, "")
         (server,) = (
-            pid for pid in marked_processes(mark) if b"server_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            pid for pid in marked_processes(mark) if b"server.main" in Path(f"/proc/{pid}/cmdline").read_bytes()
         )
         os.kill(int(server), signal.SIGKILL)
         output, errors = run.communicate(timeout=300)

@@ -147,7 +147,7 @@ def test_a_killed_flow_run_and_one_that_a_stop_cuts_short_are_posted(lab, server
     wait_until(lambda: not lab.processes(), 5)
 
 
-@pytest.mark.parametrize(("part", "words"), [("server_main", "server has died"), ("runner_process", "runner ended")])
+@pytest.mark.parametrize(("part", "words"), [("server.main", "server has died"), ("runner_process", "runner ended")])
 def test_a_dead_server_or_runner_is_posted(lab, part, words):
     lab.config()
     serve = lab.serve()
