@@ -82,11 +82,12 @@ def test_an_app_that_hangs_forks_crashes_or_floods(served):
 @pytest.mark.long
 @pytest.mark.parametrize("comes_back", [True, False])
 def test_a_link_that_is_cut_in_a_transfer(served, sshd, comes_back):
-    link = Link(sshd.port)
+    link, tries = Link(sshd.port), []
 
     def cut(stage):
-        if stage == "deploy":
+        if stage == "deploy" and not tries:  # Each further try announces the stage again.
             link.budget = link.bytes + 20_000
+            tries.append(stage)
         link.is_up = link.is_up and (comes_back or stage != "lost")
 
     with at_each_stage(cut):

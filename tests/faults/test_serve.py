@@ -173,6 +173,8 @@ def test_the_users_server_dying_stops_the_heartbeat_and_is_posted(lab, request):
 def test_a_model_that_arrives_while_the_config_is_gone_is_validated_later_and_space_is_freed(lab):
     config = lab.config(validation={"budget_s": 0.01}, profile={"dump_samples": 0}, gc={"keep_runs": 0})
     (old := Store(lab.project.folder).artifacts("20200101T000000000-0000")).mkdir(parents=True)
+    (old / "y.npy").write_text("1234")
+    (lab.project.folder / "reports" / old.name).mkdir(parents=True)  # Only a run's own artifacts are freed.
     lab.serve("--watch")
     wait_until(lambda: not old.exists())
     moved = config.rename(config.with_name("elsewhere.yaml"))
