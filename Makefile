@@ -26,7 +26,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed-dev .venv/msaccucmp/installed .venv/installed-bench
+bench: toolchains .venv/msaccucmp/installed .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
