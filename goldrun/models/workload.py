@@ -1,6 +1,6 @@
 """A model's operators with their operations, at the shapes that one sample gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -85,3 +85,11 @@ def cached_workload(model: Model, inputs: InputSet, cache: Cache) -> Workload:
     formulas = [file_digest(Path(file)) for file in (__file__, operations.__file__)]
     entry = cache.get("work", (model.identity, inputs.digest, formulas), make)
     return _STORED.validate_json((entry.folder / "work.json").read_bytes())
+
+
+def counted_nodes(model: Model | None, inputs: InputSet, cache: Cache) -> Sequence[CountedNode]:
+    """Lists the operators that kernels can be traced to, if the model tells them."""
+    try:
+        return cached_workload(model, inputs, cache).nodes if model else ()
+    except UnknownWork:
+        return ()

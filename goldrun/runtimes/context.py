@@ -181,9 +181,8 @@ class CaseContext:
     @cached_property
     def facts(self) -> ModelFacts | None:
         """They say what goes in and what must come out. They are the app's model's, or else the reference's."""
-        if (
-            self._key == BASELINE_KEY and self.model
-        ):  # It is not checked against keep_float, which may name new operators.
+        # A baseline is not checked against keep_float, which may name new operators.
+        if self._key == BASELINE_KEY and self.model:
             return self.model.describe()
         return self.app.describe() or (self.reference.describe() if self.reference else None)
 

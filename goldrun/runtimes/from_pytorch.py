@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from goldrun.models.recipe import RECIPE_FILE, recipe_of
+from goldrun.models.workload import counted_nodes
 from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.runtimes.checkup import Checkup, TinyApp
 from goldrun.runtimes.scales import with_scales
 from goldrun.runtimes.toolchains import ToolchainRuntime
-from goldrun.runtimes.xnnpack import counted_nodes, read_kernel_times
+from goldrun.runtimes.xnnpack import read_kernel_times
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Capabilities, Exported

@@ -6,13 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldrun.models.workload import CountedNode, cached_workload
+from goldrun.models.workload import CountedNode
 from goldrun.schemas.errors import first_few
-from goldrun.schemas.graphs import UnknownWork
-from goldrun.schemas.interfaces import Model
 from goldrun.schemas.profiles import PS_PER_S, OperatorProfile, OperatorTime, Origin
-from goldrun.schemas.records import InputSet
-from goldrun.store.cache import Cache
 
 #: XNNPACK keeps no name, but it keeps the order. Each family has a pattern for its kernels, and then ONNX's types.
 _FAMILIES = (
@@ -41,14 +37,6 @@ def _sources(kinds: Sequence[str], nodes: Sequence[CountedNode]) -> dict[int, st
         if len(kernels) == len(tensors) and not found.keys() >= set(kernels):
             found |= zip(kernels, tensors, strict=True)
     return found
-
-
-def counted_nodes(model: Model | None, inputs: InputSet, cache: Cache) -> Sequence[CountedNode]:
-    """Lists the operators that kernels can be traced to, if the model tells them."""
-    try:
-        return cached_workload(model, inputs, cache).nodes if model else ()
-    except UnknownWork:
-        return ()
 
 
 def read_kernel_times(path: Path, warmup: int, nodes: Sequence[CountedNode]) -> OperatorProfile:

@@ -258,17 +258,23 @@ class TorchModel:
         )
         return sample, varying, [(each.name, each.dtype, each.shape) for each in tensors if each.sample == sample]
 
-    @functools.cached_property
-    def _converted(self) -> Model:
+    def _exported(self, file: str, write: Callable[[Path, dict[str, Any]], None]) -> tuple[Entry, str]:
+        """Returns the cache's entry for an export, and its key. `write` gets its folder and the worker's arguments."""
         _ = self._recorded  # It refuses a model in training mode.
         sample, varying, example = self._sizes()
+        arguments = {"binding": self._binding(self._inputs), "number": sample, "varying": varying}
+        key = digest_of(self._key_of_work, varying, example, file)
+        return self._kept.get(
+            "export", key, lambda folder: write(folder, arguments | {"path": str(folder / file)})
+        ), key
 
-        def make(folder: Path) -> None:
+    @functools.cached_property
+    def _converted(self) -> Model:
+        def write(_: Path, arguments: dict[str, Any]) -> None:
             log.info("exporting to ONNX")
-            settings: dict[str, Any] = {"number": sample, "varying": varying, "path": str(folder / _EXPORT_FILE)}
-            self._ask("export", binding=self._binding(self._inputs), **settings)
+            self._ask("export", **arguments)
 
-        entry = self._kept.get("export", (self._key_of_work, varying, example), make)
+        entry, _ = self._exported(_EXPORT_FILE, write)
         model: Model = class_of(MODELS, "onnx")(str(entry.folder / _EXPORT_FILE), self._key, self._cache)
         return model.viewed(self._view)
 
@@ -276,17 +282,11 @@ class TorchModel:
     def _program(self) -> Model:
         from goldrun.models.torch.program import PORTS_FILE, PROGRAM_FILE, ProgramModel
 
-        _ = self._recorded  # It refuses a model in training mode.
-        sample, varying, example = self._sizes()
-
-        def make(folder: Path) -> None:
+        def write(folder: Path, arguments: dict[str, Any]) -> None:
             log.info("exporting a program")
-            settings: dict[str, Any] = {"number": sample, "varying": varying, "path": str(folder / PROGRAM_FILE)}
-            ports = self._ask("export_program", binding=self._binding(self._inputs), **settings)
-            (folder / PORTS_FILE).write_text(json.dumps(ports))
+            (folder / PORTS_FILE).write_text(json.dumps(self._ask("export_program", **arguments)))
 
-        digest = digest_of(self._key_of_work, varying, example, PROGRAM_FILE)
-        return ProgramModel(self, self._kept.get("export", digest, make), digest)
+        return ProgramModel(self, *self._exported(PROGRAM_FILE, write))
 
     def converted(self, format: str = "onnx") -> Model:
         return self._program if format == "pt2" else self._converted

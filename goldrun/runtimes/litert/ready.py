@@ -10,6 +10,7 @@ from typing import Any
 from goldrun.models.copies import copy_model
 from goldrun.models.recipe import RECIPE_FILE, DumpPoint, Recipe
 from goldrun.models.signatures import other_kind_of_file
+from goldrun.models.workload import counted_nodes
 from goldrun.runner.host import runner_command, runner_files
 from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.runtimes.engines import RunnerRuntime
@@ -17,7 +18,7 @@ from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.litert.ports import Port, paired, sized, spec_of, takes_channels_last
 from goldrun.runtimes.litert.runtime import ENGINE_MODULES
 from goldrun.runtimes.orientation import Orienter
-from goldrun.runtimes.xnnpack import counted_nodes, read_kernel_times
+from goldrun.runtimes.xnnpack import read_kernel_times
 from goldrun.schemas.config.apps import ModelAppConfig, TfliteAppConfig
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.dtypes import Precision

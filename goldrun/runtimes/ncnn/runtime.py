@@ -1,17 +1,15 @@
 """ncnn takes a float32 model through pnnx, and stores narrower floats by itself."""
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from goldrun.models.workload import CountedNode, cached_workload
+from goldrun.models.workload import counted_nodes
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.ncnn.profile import read_layer_times
 from goldrun.runtimes.toolchains import ToolchainRuntime
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Capabilities, Exported
-from goldrun.schemas.graphs import UnknownWork
 from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
@@ -57,7 +55,4 @@ class Ncnn(ToolchainRuntime):
         if not profile.operator_runs:
             return None
         times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        nodes: tuple[CountedNode, ...] = ()
-        with suppress(UnknownWork):
-            nodes = cached_workload(self.model, inputs, self.cache).nodes
-        return read_layer_times(times, warmup, nodes)
+        return read_layer_times(times, warmup, counted_nodes(self.model, inputs, self.cache))
