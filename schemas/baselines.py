@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from goldrun.schemas.answers import Answer
 from goldrun.schemas.outcomes import Checked
 
 SpeedChange = Literal["unchanged", "slower", "faster", "inconclusive"]
@@ -57,3 +58,5 @@ class Validation(Checked):
     removed: tuple[str, ...] = ()
     slowed: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    #: These samples' answers differ most. The old model's stand in the golden's place.
+    worst: tuple[Answer, ...] = ()

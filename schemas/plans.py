@@ -65,6 +65,8 @@ class CasePlan:
     build_cache: Path | None = None
     #: Branches and loops are opened as this sample runs them, in place of the dumped samples.
     followed: int | None = None
+    #: This folder has the data of a task with a kind.
+    task_folder: Path | None = None
 
     @property
     def config(self) -> Config:

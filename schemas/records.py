@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from goldrun.schemas.answers import TaskSummary
 from goldrun.schemas.baselines import HistoryCheck, Validation
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
@@ -75,6 +76,8 @@ class ModelFacts:
     module_types: dict[str, str] = field(default_factory=dict)
     #: A source returns these besides its `outputs`, but the export that it is held against does not.
     unmatched_outputs: tuple[str, ...] = ()
+    #: The model's file holds these texts about itself, such as its characters.
+    metadata: dict[str, str] = field(default_factory=dict)
 
     @property
     def operators(self) -> dict[str, Operator]:
@@ -239,6 +242,25 @@ class Score:
 
     actual: float
     golden: float
+    #: These are the half-widths of the 95% confidence intervals of `actual`, and of its difference from `golden`.
+    margin: float | None = field(default=None, compare=False)
+    change_margin: float | None = field(default=None, compare=False)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """It stops at 0 and at 1, unless the figure itself is past those."""
+        if self.margin is None:
+            return None
+        low, high = self.actual - self.margin, self.actual + self.margin
+        return low if self.actual < 0 else max(low, 0), high if self.actual > 1 else min(high, 1)
+
+    @property
+    def change_interval(self) -> tuple[float, float] | None:
+        """This is the interval of `actual` less `golden`. It stops where `interval` would."""
+        if self.change_margin is None:
+            return None
+        low, high = Score(self.actual, self.golden, self.change_margin).interval or (0, 0)
+        return low - self.golden, high - self.golden
 
 
 @dataclass(frozen=True)
@@ -266,6 +288,8 @@ class Verdict(Checked):
     outputs_usable: bool = True
     #: Each phrase names something that the verdict does not vouch for.
     not_checked: tuple[str, ...] = ()
+    #: It is set if the config gives the task a kind.
+    task: TaskSummary | None = None
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,10 @@ CASES = _table(
     ("golden_top1", _REAL, "The goldens' top-1 accuracy."),
     ("golden_top5", _REAL, "The goldens' top-5 accuracy."),
     ("top1_agreement", _REAL, "The share of answers equal to the goldens'."),
-    ("metrics", _TEXT, "JSON of your own metrics, by name."),
+    ("metrics", _TEXT, "JSON of the task's other figures and your own metrics, by name."),
     ("golden_metrics", _TEXT, "JSON of the same for the goldens."),
+    ("intervals", _TEXT, "JSON of the 95% intervals of each figure (`value`) and of its `change` from the golden's."),
+    ("task", _TEXT, "JSON of the task's kind, how the outputs were read, and the three worst samples."),
     ("coverage", _REAL, "The share of the reference's tensors that were compared."),
     ("culprits", _TEXT, "JSON of the pieces at fault: operator, module, line, kind, step, reproducer and so on."),
     ("broken_by", _TEXT, "With goldens from PyTorch, the step that fails it: `export`, `quantisation` or `runtime`."),
@@ -193,10 +195,27 @@ COUNTERS = _table(
     ("note", _TEXT, "Why it is null, or how to read it."),
 )
 
+SAMPLES = _table(
+    ("sample", _COUNT, "The sample, from 0. Only a task with a kind has rows."),
+    ("name", _TEXT, "Its file's name, or its line. A private set has the number again."),
+    ("golden_answer", _TEXT, "The golden's answer in words. This and the next two are null for a private set."),
+    ("actual_answer", _TEXT, "The device's."),
+    ("label", _TEXT, "The right answer, where `task.labels` gives one that fits in words."),
+    ("score", _REAL, "How well the two answers agree, where 1 is fully. docs/tasks.md defines it for each kind."),
+    ("changed", _FLAG, "They differ by more than a near tie."),
+    ("difference", _TEXT, "How they differ, in a few words."),
+    ("card", _TEXT, "For the worst eight, JSON of what the report's gallery draws."),
+    ("baseline_answer", _TEXT, "In a validation, the old model's answer."),
+    ("baseline_score", _REAL, "This and the next three are as above, with the old model in the golden's place."),
+    ("baseline_changed", _FLAG, ""),
+    ("baseline_difference", _TEXT, ""),
+    ("baseline_card", _TEXT, ""),
+)
+
 ACCEPTED = _table(
     ("accepted_at", pa.timestamp("us", "UTC"), "When."),
     ("accepted_by", _TEXT, "Who."),
     ("reason", _TEXT, "Why."),
 )
 
-TABLES = {"cases": CASES, "tensors": TENSORS, "ops": OPS, "timings": TIMINGS, "counters": COUNTERS}
+TABLES = {"cases": CASES, "tensors": TENSORS, "ops": OPS, "timings": TIMINGS, "counters": COUNTERS, "samples": SAMPLES}

@@ -1,11 +1,13 @@
 """Top-1 and top-5 accuracy, and agreement with the goldens, over all samples."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from goldrun.checks.intervals import GROUPS, Tally
 from goldrun.checks.tensors import Pairing
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import is_float
@@ -14,6 +16,8 @@ from goldrun.schemas.records import Score
 from goldrun.schemas.tensors import TensorKey
 from goldrun.tensors.manifest import operand
 
+_NAME_OF_SCORES = re.compile(r"logit|score|prob|class|softmax", re.IGNORECASE)
+
 
 def as_rows(scores: NDArray[Any]) -> NDArray[Any]:
     """Returns a row of class scores for each item. Classes lie along the last axis that is longer than 1."""
@@ -21,7 +25,7 @@ def as_rows(scores: NDArray[Any]) -> NDArray[Any]:
     return scores.reshape(-1, classes)
 
 
-def _ranks(rows: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
+def ranks(rows: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
     """Counts the classes that rank above the given one. Ties go to the lower index; a row with NaN ranks last."""
     own = np.take_along_axis(rows, classes[:, None], axis=1)
     before = (rows > own) | ((rows == own) & (np.arange(rows.shape[1]) < classes[:, None]))
@@ -42,9 +46,7 @@ def check_labels(output: str, labels: NDArray[Any], items: int, classes: int) ->
 
 class AccuracyCounter:
     def __init__(self, output: str) -> None:
-        self._output = output
-        self._items = 0
-        self._hits: dict[str, NDArray[Any]] = {}
+        self._output, self._items, self._tally = output, 0, Tally()
 
     def add(self, actual: NDArray[Any], golden: NDArray[Any], labels: NDArray[Any] | None) -> None:
         sides = as_rows(actual), as_rows(golden)
@@ -55,13 +57,15 @@ class AccuracyCounter:
         if labels is not None:
             check_labels(self._output, labels, items, classes)
             questions |= {"top1": (labels, 1), "top5": (labels, 5)}
-        self._items += items
         for name, (answers, k) in questions.items():
-            hits = np.array([(_ranks(rows, answers) < k).sum() for rows in sides])
-            self._hits[name] = self._hits.get(name, 0) + hits
+            ours, right = (ranks(rows, answers) < k for rows in sides)
+            for first in range(min(items, GROUPS)):
+                part = slice(first, None, GROUPS)
+                self._tally.count(name, self._items + first, ours[part].sum(), right[part].sum(), ours[part].size)
+        self._items += items
 
     def scores(self) -> dict[str, Score]:
-        return {name: Score(*(hits / self._items).tolist()) for name, hits in self._hits.items() if self._items}
+        return self._tally.scores()
 
 
 def scores_output(config: Config, outputs: Sequence[str]) -> str | None:
@@ -80,9 +84,17 @@ def scores_output(config: Config, outputs: Sequence[str]) -> str | None:
 
 
 def _looks_like_scores(pairing: Pairing) -> bool:
-    first = pairing.goldens.tensors[TensorKey(pairing.output_names[0], 0)]
-    shape = first.shape
-    return len(pairing.output_names) == 1 and is_float(first.dtype) and len(shape) == 2 and shape[1] > 1
+    """Embeddings and coordinates have the same shape as class scores, so the shape alone is not enough."""
+    name = pairing.output_names[0]
+    first = pairing.goldens.tensors[TensorKey(name, 0)]
+    if not (len(pairing.output_names) == 1 and is_float(first.dtype) and len(first.shape) == 2 and first.shape[1] > 1):
+        return False
+    if _NAME_OF_SCORES.search(name) or (
+        name in pairing.operators and "softmax" in pairing.operators[name].op_type.lower()
+    ):
+        return True
+    rows = operand(pairing.goldens, name, 0).whole().astype(np.float64)
+    return bool((rows >= 0).all() and np.allclose(rows.sum(axis=1), 1, atol=0.02))
 
 
 def accuracy_scores(config: Config, pairing: Pairing, labels: NDArray[Any] | None) -> dict[str, Score]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from goldrun.checks.answers.judging import answers_of
 from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
 from goldrun.checks.goldens.disputes import disputed_outputs
@@ -76,6 +77,7 @@ def _pairing(
         dumped_samples=len(inputs.first(config.profile.dump_samples)),
         judge=judge_of(evidence, expected),
         batched=batched,
+        sample_names=() if config.task.private else inputs.sample_names,
     )
 
 
@@ -85,11 +87,14 @@ def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched:
     outputs, dumps, fed = map(TensorFolder.read_or_empty, (folder.outputs, folder.dumps, evidence.inputs.folder))
     pairing, labels = _pairing(evidence, outputs, dumps, batched), np.load(plan.labels) if plan.labels else None
     disputed, modules = disputed_outputs(evidence.goldens, pairing), module_columns(context_of(plan))
+    answers = answers_of(plan, evidence.inputs, pairing, folder.sample_rows)
     with table_writer(folder.tensor_rows, TENSORS) as add:
-        verdict = reach_verdict(
-            plan.config, pairing, fed, labels, speed, lambda each: add(_row(each, modules)), plan.metric_code, disputed
-        )
-    verdict = replace(verdict, not_checked=tuple(what_is_not_checked(evidence, verdict.coverage)))
+
+        def record(result: TensorResult) -> None:
+            add(_row(result, modules))
+
+        verdict = reach_verdict(plan.config, pairing, fed, labels, speed, record, plan.metric_code, disputed, answers)
+    verdict = replace(verdict, not_checked=(*verdict.not_checked, *what_is_not_checked(evidence, verdict.coverage)))
     return replace(verdict, notes=(*verdict.notes, _BATCHED)) if batched else verdict
 
 

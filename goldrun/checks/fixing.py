@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -81,14 +82,20 @@ class FileFixer:
         if any(each.files for each in wanted.inputs):
             source = [(each.spec, each.config) for each in wanted.inputs], wanted.shapes, config.seed
             inputs = self._once(source, lambda: prepare_inputs(wanted, config.seed, cache))
-        if (classes := self._once((config.task.labels, wanted.sample_names), lambda: context.labels)) is not None:
+        task_source = context.config.task, [each.config for each in wanted.inputs], wanted.shapes, wanted.sample_names
+        task = self._once((task_source, context.facts and context.facts.metadata), lambda: context.task_files)
+        if (classes := task.classes) is not None:
             key = hashlib.sha256(classes.tobytes()).hexdigest(), classes.shape
             entries.append(cache.get("labels", key, lambda folder: np.save(folder / "labels.npy", classes)))
             labels = entries[-1].folder / "labels.npy"
+        if config.task.kind:
+            entries.append(task.fixed(cache))
+        task_folder = entries[-1].folder if config.task.kind else None
         watched = {path: self._once(("digest", path), partial(path_digest, path)) for path in _read_in_place(original)}
         digest = digest_of([each.digest for each in entries], inputs and inputs.digest, code, list(watched.values()))
         copies = {entry.folder: entry.cached for entry in entries}
-        return CasePlan(context.case, self._store.root, self._run_id, inputs, labels, code, watched, copies, digest)
+        plan = CasePlan(context.case, self._store.root, self._run_id, inputs, labels, code, watched, copies, digest)
+        return replace(plan, task_folder=task_folder)
 
     def plan(self, case: Case) -> CasePlan:
         """Fetches, copies and checks what the case names. A mistake raises ConfigError, with its key."""

@@ -6,7 +6,7 @@ from goldrun.runner.values import STRUCTURE
 from goldrun.schemas.config.gates import Gates, Limits, Tolerances
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.outcomes import Outcome
-from goldrun.schemas.records import Score, Speed
+from goldrun.schemas.records import Speed
 from goldrun.schemas.tensors import TensorMetrics
 from goldrun.tensors.names import matches
 
@@ -103,46 +103,16 @@ def tensor_breaches(metrics: TensorMetrics, divergence: float | None, limits: Ma
     return found
 
 
-def _difference(x: float, y: float) -> float:
-    # 0.95 - 0.94 is a little over 0.01 in binary, and must not fail a limit of 0.01.
-    return round(x - y, 12)
-
-
-def _gated(check: str, *limits: tuple[str, float, float | None, bool]) -> list[Outcome]:
-    """Each limit has a name, a value, a bound and whether that is a lower one. Without a bound there is no check."""
-    if all(bound is None for _, _, bound, _ in limits):
-        return []
-    sentences = (text for name, value, bound, lower in limits for text in breach(name, value, bound, lower=lower))
-    return [Outcome.of(check, sentences)]
-
-
-def task_outcomes(gates: Gates, accuracy: Mapping[str, Score], metrics: Mapping[str, Score]) -> list[Outcome]:
-    found = []
-    for name, score in accuracy.items():
-        if name == "top1_agreement":
-            words = "top1_drop (without labels, the share of changed answers)"
-            most = None if "top1" in accuracy else gates.top1_drop
-        else:
-            words, most = f"{name}_drop", getattr(gates, f"{name}_drop")
-        drop = _difference(score.golden, score.actual)
-        found += _gated(f"task.{name}", (name, score.actual, getattr(gates, name), True), (words, drop, most, False))
-    for name, gate in gates.metrics.items():
-        if own := metrics.get(name):
-            found += _gated(
-                f"task.{name}",
-                (name, own.actual, gate.min, True),
-                (name, own.actual, gate.max, False),
-                (f"the drop in {name}", _difference(own.golden, own.actual), gate.drop, False),
-                (f"the rise in {name}", _difference(own.actual, own.golden), gate.rise, False),
-            )
-    return found
+def _gated(check: str, name: str, value: float, limit: float | None, *, lower: bool = False) -> list[Outcome]:
+    """Without a limit there is no check."""
+    return [] if limit is None else [Outcome.of(check, breach(name, value, limit, lower=lower))]
 
 
 def speed_outcomes(gates: Gates, speed: Speed) -> list[Outcome]:
     found = []
     for name, value in vars(speed).items():
         if value is not None:
-            found += _gated(f"speed.{name}", (name, value, getattr(gates, name), False))
+            found += _gated(f"speed.{name}", name, value, getattr(gates, name))
         elif getattr(gates, name) is not None:
             found.append(
                 Outcome(f"speed.{name}", "unchecked", f"gates.{name} is set, but this app does not measure it")
@@ -151,4 +121,4 @@ def speed_outcomes(gates: Gates, speed: Speed) -> list[Outcome]:
 
 
 def coverage_outcomes(gates: Gates, coverage: float) -> list[Outcome]:
-    return _gated("coverage", ("coverage", coverage, gates.coverage, True))
+    return _gated("coverage", "coverage", coverage, gates.coverage, lower=True)

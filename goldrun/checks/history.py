@@ -55,7 +55,7 @@ def read_past(context: CaseContext, inputs_digest: str) -> Past:
     rows = _earlier_runs(context, accepted, config.history.window)
     baseline = baseline_rows(rows, accepted, config.history.window)
     usable = [row for row in rows if row["status"] != "error"]
-    limits = limits_from(usable, baseline, inputs_digest, config.history, config.gates.falling_metrics)
+    limits = limits_from(usable, baseline, inputs_digest, config.history, config.falling_metrics)
     return Past(usable, baseline, limits)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from goldrun.checks.accuracy import check_labels, scores_output
+from goldrun.checks.answers.judging import reader_class
 from goldrun.checks.gates import is_ignored
 from goldrun.checks.goldens.directory import open_goldens
 from goldrun.checks.modules import names_only_outputs
@@ -98,7 +99,12 @@ def _check_directory(context: CaseContext, golden: DirectoryGolden) -> None:
 def _check_gates(context: CaseContext, model: ModelFacts) -> None:
     config = context.config
     outputs = [spec.name for spec in model.outputs]
-    scores_output(config, [name for name in outputs if not is_ignored(config.gates, name)] or outputs)
+    deciding = [name for name in outputs if not is_ignored(config.gates, name)] or outputs
+    if config.task.kind:
+        _ = context.task_files  # This checks the labels, and that the kind's extra is installed.
+        reader_class(config.task.kind).choose_outputs(config.task, deciding)
+    else:
+        scores_output(config, deciding)
     inner = [*model.operators, *(context.reference.describe().operators if context.reference else ())]
     for pattern in config.gates.ignore:
         if not any(matches(pattern, name) for name in outputs):
@@ -173,7 +179,7 @@ def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> Check
     if model:
         _check_gates(context, model)
         _check_swept_sizes(context)
-    if context.labels is not None and model:
+    if context.labels is not None and model and not config.task.kind:
         _check_labels(context, model, context.labels)
     check_metrics(config, metric_code)
     return CheckedCase(context.case, len(plan.sample_names), plan.synthetic)
@@ -187,8 +193,9 @@ def check_executor(config: Config) -> None:
 def needs_fetching(config: Config) -> bool:
     """Tells whether checking the case would download, load or export something."""
     choice = config.app.chosen_model()
-    sources = [choice and choice.source, config.validation.baseline, config.task.labels]
-    sources += [getattr(config.golden, "model", None), *(each.file for each in config.inputs.values())]
+    sources: list[object] = [choice and choice.source, config.validation.baseline, config.task.labels]
+    sources += [getattr(config.golden, "model", None), config.task.classes, config.task.vocabulary]
+    sources += [part for each in config.inputs.values() for part in (each.source, each.preprocessor, each.tokenizer)]
     if any(isinstance(each, Export) or str(each).startswith(HUB_PREFIX) for each in sources):
         return True
     choices = choice, config.golden.chosen_model() if isinstance(config.golden, ModelGolden) else None

@@ -1,7 +1,7 @@
 """Pairs a device's tensors with their goldens by name, and judges each pair."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -79,6 +79,8 @@ class Pairing:
     dumped_samples: int
     judge: OutputJudge
     batched: BatchedComparison | None = None
+    #: They are empty where reports must not name the samples.
+    sample_names: Sequence[str] = ()
     #: Only the latest sample's judgements are kept.
     _judged: dict[int, dict[str, Judgement]] = field(default_factory=dict, init=False)
 
@@ -107,6 +109,10 @@ class Pairing:
                 for name, position in positions.items():
                     known = ahead[name].result() if name in ahead else earlier.get(name)
                     yield replace(known, position=position) if known else self.result(name, sample, position)
+
+    def sample_in_words(self, sample: int) -> str:
+        name = self.sample_names[sample] if self.sample_names else str(sample)
+        return f"sample {sample}" if name == str(sample) else f"sample {sample} ({name})"
 
     def has_limits(self, name: str) -> bool:
         """Tells whether any limit applies to a tensor that has a golden."""

@@ -1,15 +1,12 @@
 """Fixes the code of the user's own task metrics, and has it checked and run in a process of its own."""
 
-import ast
 import functools
 import json
 import pickle
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
@@ -24,41 +21,21 @@ from goldrun.schemas.plans import SourceFile
 from goldrun.schemas.records import Score
 from goldrun.system.process import run_process
 from goldrun.system.progress import log
+from goldrun.system.user_code import read_modules
 from goldrun.tensors.manifest import TensorFolder
 
 _PROGRAM = "from goldrun.checks.metric_process import main; main()"
 
 
-def _imported_by(source: SourceFile) -> Iterator[str]:
-    """Yields every name that may be a module, those that a function imports when it runs too."""
-    package = source.module if source.path.stem == "__init__" else source.module.rpartition(".")[0]
-    with suppress(SyntaxError, ValueError, ImportError):  # Importing it will say what is wrong.
-        for node in ast.walk(ast.parse(source.content)):
-            if isinstance(node, ast.Import):
-                yield from (each.name for each in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                base = resolve_name("." * node.level + (node.module or ""), package)
-                yield from (f"{base}.{each.name}" for each in node.names)
-
-
 def read_metric_code(task: TaskConfig) -> tuple[SourceFile, ...]:
-    """Reads the metrics' modules in the task's folder, and the modules there that those import."""
-    found: dict[str, SourceFile | None] = {}
-    pending = [target.partition(":")[0] for target in task.metrics.values()]
-    while pending:
-        if not (module := pending.pop()) or module in found:
-            continue
-        stem = task.folder / module.replace(".", "/")
-        path = next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None)
-        source = found[module] = SourceFile(module, path, path.read_bytes()) if path else None
-        pending += [module.rpartition(".")[0], *(_imported_by(source) if source else ())]
-    return tuple(filter(None, found.values()))
+    return read_modules(task.folder, (target.partition(":")[0] for target in task.metrics.values()))
 
 
 def _request(config: Config, code: Sequence[SourceFile]) -> tuple[MetricRequest, float]:
     """Returns the request for the metrics' process, and its time limit in seconds."""
     task, search_path = config.task, (str(config.task.folder), *map(str, sys.path))
-    request = MetricRequest(tuple(task.metrics.values()), tuple(code), search_path, task.labels is not None)
+    has_classes = task.labels is not None and task.kind in (None, "classification", "embedding")
+    request = MetricRequest(tuple(task.metrics.values()), tuple(code), search_path, has_classes)
     return request, task.timeout_s or config.profile.timeout_s
 
 

@@ -7,21 +7,23 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from goldrun.checks.accuracy import accuracy_scores
-from goldrun.checks.gates import coverage_outcomes, covers, speed_outcomes, task_outcomes
+from goldrun.checks.answers.excuses import excused
+from goldrun.checks.answers.judging import Answers
+from goldrun.checks.gates import coverage_outcomes, covers, speed_outcomes
 from goldrun.checks.outputs.plain import is_integral, judge_plainly
+from goldrun.checks.task import TaskCheck, check_task, has_task
 from goldrun.checks.tensors import Pairing, TensorResult
-from goldrun.checks.user_metrics import metric_scores
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.plans import SourceFile
-from goldrun.schemas.records import Score, Speed, Verdict
+from goldrun.schemas.records import Speed, Verdict
 from goldrun.tensors.kernel import default_kernel
 from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.metrics import measure
 
+_MOST_FAILING = 1000
 _NO_LIMITS = "every limit is switched off, so any values would pass. Set one under gates, or gate a task metric"
 
 
@@ -30,11 +32,19 @@ def _largest(distances: Iterable[float]) -> float | None:
     return max(distances, key=lambda distance: math.inf if math.isnan(distance) else distance, default=None)
 
 
+def _badness(result: TensorResult) -> float:
+    """A tensor that is missing, misshapen or not finite is worse than any that can be measured."""
+    metrics = result.metrics
+    if metrics is None or metrics.non_finite_mismatch_count or math.isnan(metrics.relative_euclidean_distance):
+        return math.inf
+    return metrics.relative_euclidean_distance
+
+
 @dataclass
 class _Tally:
     """What the verdict needs of the tensors' results, which are not kept."""
 
-    #: Each deciding tensor that failed has its first failure, and the number of samples on which it failed.
+    #: Each deciding tensor that failed has its worst failure, and the number of samples on which it failed.
     failures: dict[str, tuple[TensorResult, int]] = field(default_factory=dict)
     without_golden: dict[str, int] = field(default_factory=dict)
     #: Each deciding intermediate tensor that was left out on some sample has the reason.
@@ -57,8 +67,8 @@ class _Tally:
         if result.gated and result.status == "passed":
             self.deciding[result.tensor] = None
         if result.gated and result.status == "failed":
-            first, count = self.failures.get(result.tensor, (result, 0))
-            self.failures[result.tensor] = (first, count + 1)
+            worst, count = self.failures.get(result.tensor, (result, 0))
+            self.failures[result.tensor] = (max(worst, result, key=_badness), count + 1)
         if result.gated and result.status == "not_dumped":
             self.skipped.setdefault(result.tensor, f"the device did not dump it on sample {result.sample}")
         if result.gated and result.status == "no_golden" and not result.is_output:
@@ -67,7 +77,7 @@ class _Tally:
             self.remarks.setdefault(result.tensor, (result.remark, []))[1].append(result.sample)
         if not result.is_output:
             return
-        if result.status == "failed" and result.stored and len(self.failing_samples) < 1000:
+        if result.status == "failed" and result.stored and len(self.failing_samples) < _MOST_FAILING:
             self.failing_samples[result.sample] = None
         if result.status == "no_golden":
             self.without_golden.setdefault(result.tensor, result.sample)
@@ -76,7 +86,7 @@ class _Tally:
             if result.stored and is_float(result.stored.dtype) and result.metrics.max_ulp_error is not None:
                 self.ulps.append(result.metrics.max_ulp_error)
             self.output_elements += result.metrics.element_count
-        else:
+        elif result.status != "passed":  # A task may allow another number of boxes or tokens.
             self.outputs_usable = False
             self.has_broken_output |= result.status == "failed"
 
@@ -87,12 +97,12 @@ class _Tally:
             found.append(f"On sample {first}, {remark}{alike}." if samples > 1 else f"Within the gates: {remark}.")
         return list(dict.fromkeys(found))
 
-    def outcomes(self, samples: int) -> list[Outcome]:
+    def outcomes(self, pairing: Pairing) -> list[Outcome]:
         found = [Outcome(f"tensors.{name}", "passed") for name in self.deciding if name not in self.failures]
-        for name, (first, count) in self.failures.items():
-            others = f" and {count - 1} more" if count > 1 else ""
-            where = f" on sample {first.sample}{others}" if samples > 1 else ""
-            sentence = f"{'output' if first.is_output else 'tensor'} {name!r}{where}: {first.reason}"
+        for name, (worst, count) in self.failures.items():
+            others = f", the worst of {count} that fail" if count > 1 else ""
+            where = f" on {pairing.sample_in_words(worst.sample)}{others}" if pairing.samples > 1 else ""
+            sentence = f"{'output' if worst.is_output else 'tensor'} {name!r}{where}: {worst.reason}"
             found.append(Outcome(f"tensors.{name}", "failed", sentence))
         return found
 
@@ -142,11 +152,6 @@ def _dumps_against_outputs(pairing: Pairing) -> tuple[float | None, list[str]]:
     return _largest(distances), sorted(set(differing))
 
 
-def _has_task(config: Config) -> bool:
-    task, gates = config.task, config.gates
-    return bool(task.labels or task.metrics) or gates.top1_drop is not None or gates.top1_agreement is not None
-
-
 def reach_verdict(
     config: Config,
     pairing: Pairing,
@@ -156,34 +161,41 @@ def reach_verdict(
     record: Callable[[TensorResult], None],
     metric_code: Sequence[SourceFile] = (),
     disputed: Mapping[str, str] | None = None,
+    answers: Answers | InputError | None = None,
 ) -> Verdict:
-    """Compares everything, handing each tensor's result to `record`. A `disputed` output is unchecked, as it says."""
-    tally, disputed = _Tally(), disputed or {}
+    """Compares everything, handing each tensor's result to `record`. A `disputed` output is unchecked, as it says.
+
+    `answers` are those of the task's kind, or the reason why they could not be read.
+    """
+    tally, disputed, beyond_defaults = _Tally(), disputed or {}, set[int]()
+    read = answers if isinstance(answers, Answers) else None
     spoilt = {f"disputed {name}": Outcome(f"tensors.{name}", "unchecked", why) for name, why in disputed.items()}
-    for result in pairing.results():
-        record(result)
+    for strict in pairing.results():
+        record(result := excused(strict, read, pairing))
+        if result.status != strict.status:
+            beyond_defaults.add(result.sample)
         if name := _spoiling_input(result, inputs):
             reason = f"the input {name!r} holds NaN or infinity on sample {result.sample}, so {result.tensor!r} cannot"
             spoilt.setdefault(name, Outcome(f"tensors.{result.tensor}", "unchecked", f"{reason} be checked. Mend it"))
             result = replace(result, status="passed")
         tally.add(replace(result, status="passed") if result.tensor in disputed and result.stored else result)
-    outcomes = [*tally.outcomes(pairing.samples), *_unchecked(tally, pairing), *spoilt.values()]
+    outcomes = [*tally.outcomes(pairing), *_unchecked(tally, pairing), *spoilt.values()]
 
-    accuracy: dict[str, Score] = {}
-    metrics: dict[str, Score] = {}
-    if tally.outputs_usable and tally.output_elements and not spoilt:
-        try:
-            accuracy = accuracy_scores(config, pairing, labels)
-            metrics = metric_scores(config, metric_code, pairing, inputs, labels)
-        except InputError as error:
-            outcomes.append(Outcome("task", "unchecked", str(error).removesuffix(".")))
-    elif tally.has_broken_output and _has_task(config):
+    is_usable = tally.outputs_usable and not spoilt and bool(tally.output_elements or answers)
+    task = TaskCheck()
+    if is_usable:
+        task = check_task(config, pairing, inputs, labels, metric_code, answers)
+    elif tally.has_broken_output and has_task(config):
         # Without this, a waiver of the one broken output would excuse the task's gates with it.
         outcomes.append(Outcome("task", "failed", "the task's metrics cannot be worked out from these outputs"))
-    outcomes += (task_gates := task_outcomes(config.gates, accuracy, metrics))
+    outcomes += task.outcomes
     is_passing = all(each.status == "passed" for each in outcomes)
-    if is_passing and not task_gates and not any(map(pairing.has_limits, tally.deciding)):
+    if is_passing and not task.outcomes and not any(map(pairing.has_limits, tally.deciding)):
         outcomes.append(Outcome("tensors", "unchecked", _NO_LIMITS))
+    if task.failures and read:  # The diagnosis looks where the answers are worst.
+        tally.failing_samples |= dict.fromkeys(
+            [each for each in read.ranking if each in beyond_defaults][:_MOST_FAILING]
+        )
     inaccurate = any(each.status == "failed" for each in outcomes)
 
     coverage = len(tally.compared) / max(len(pairing.names), 1)
@@ -204,8 +216,10 @@ def reach_verdict(
         coverage=coverage,
         dump_distance=dump_distance,
         dump_agrees=None if dump_distance is None else not differing,
-        accuracy=accuracy,
-        metrics=metrics,
+        accuracy=task.accuracy,
+        metrics=task.metrics,
         kernel=default_kernel(),
-        notes=(*tally.notes(pairing.samples), *([note] if differing else ())),
+        notes=(*tally.notes(pairing.samples), *task.notes, *([note] if differing else ())),
+        not_checked=task.not_checked,
+        task=read.summary if read and is_usable else None,
     )

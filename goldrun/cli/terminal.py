@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from goldrun.cli.text import STYLES, count_cases, nearby, open_console, plain, table_of
-from goldrun.report.summary import headline, not_checked_by_case, notes_by_case, status_word, summary_table
+from goldrun.report.summary import (
+    headline,
+    not_checked_by_case,
+    notes_by_case,
+    status_word,
+    summary_table,
+    worst_samples,
+)
 from goldrun.schemas.baselines import Validation
 from goldrun.schemas.diagnoses import FAULT_KINDS
 from goldrun.schemas.records import CaseResult, RunResult
@@ -57,7 +64,11 @@ def _describe_validation(found: Validation) -> str:
         if names:
             more = f" and {len(names) - 8} more" if len(names) > 8 else ""
             lines.append(f"{word}: {', '.join(names[:8])}{more}")
-    return "\n".join(lines)
+    return "\n".join((*lines, *map(_one_line, worst_samples(found.worst, ("old", "new")))))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
 
 
 def print_run(run: RunResult) -> None:
@@ -76,6 +87,11 @@ def print_run(run: RunResult) -> None:
         console.print(plain(line, "dim"), soft_wrap=True)
     print_diagnoses(case for case in run.cases if case.status == "passed")
     print_profiles(console, run.cases)
+    for case in run.cases:
+        if case.verdict and case.verdict.task and (lines := worst_samples(case.verdict.task.worst)):
+            _print_reason(
+                console, f"{case.label}: the samples that differ most", "bold", "\n".join(map(_one_line, lines))
+            )
     for case in run.cases:
         if case.validation:
             _print_reason(console, f"{case.label}: against the baseline", "bold", _describe_validation(case.validation))

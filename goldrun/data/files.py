@@ -1,15 +1,20 @@
 """Finds the samples in an input's file or folder."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from goldrun.schemas.answers import Colours, Origin
 from goldrun.schemas.config.root import MAX_SAMPLES
 from goldrun.schemas.dtypes import numpy_dtype
 from goldrun.schemas.errors import InputError, suggest
 from goldrun.schemas.sizes import size_of
-from goldrun.schemas.tensors import TensorSpec
+from goldrun.schemas.tensors import Shape, TensorSpec
 from goldrun.store.cache import Cache
 from goldrun.tensors.names import file_stems
 from goldrun.tensors.npy import Array, ArrayFile, open_npy
@@ -19,16 +24,38 @@ _SUFFIXES = (".bin", ".npz", ".npy")
 
 
 @dataclass(frozen=True)
+class LazyArray:
+    """A sample that is decoded only when it is written. Finding its shape reads no more than a file's header."""
+
+    dtype: np.dtype[Any]
+    find_shape: Callable[[], Shape]
+    make: Callable[[], NDArray[Any]]
+
+    @property
+    def shape(self) -> Shape:
+        return self.find_shape()
+
+
+@dataclass(frozen=True)
 class SampleFiles:
     """Lists one input's samples without loading them."""
 
-    arrays: list[Array]
+    arrays: Sequence[Array | LazyArray]
     #: This has the file of each array, for messages and digests.
     paths: list[Path]
     #: These are the samples' names, or None if samples are matched by position.
     names: list[str] | None = None
     #: This is true for a single, unstacked array, which serves every sample.
     shared: bool = False
+    #: Samples that are matched by position go by these names, unless another input has names.
+    titles: list[str] | None = None
+    #: This holds all that the arrays depend on besides their files.
+    recipe: object = None
+    #: This tells what a sample was, if it was an image, a recording or a text.
+    origin: Callable[[int], Origin] | None = None
+    colours: Colours | None = None
+    #: Each array holds so many copies of its sample, to fill a batch.
+    copies: int = 1
 
 
 def natural_order(path: Path) -> list[int | str]:
@@ -81,7 +108,10 @@ def _in_folder(folder: Path, name: str) -> dict[str, Path]:
             raise InputError(f"{sample} has no {file_stems(name)[-1]}.npy. Every sample needs every input.")
         files[sample.name] = found
     if not files:
-        raise InputError(f"{folder} holds no samples. Save each as <sample>.npy or <sample>/{name}.npy.")
+        raise InputError(
+            f"{folder} holds no samples. Save each as <sample>.npy or <sample>/{name}.npy. "
+            "For other kinds of file, write `images`, `audio` or `text` in place of `file`."
+        )
     return files
 
 

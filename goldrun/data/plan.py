@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from goldrun.data.files import SampleFiles, find_samples
+from goldrun.data.media.reading import read_media
+from goldrun.data.model_defaults import with_model_defaults
+from goldrun.schemas.answers import Origin
 from goldrun.schemas.config.root import Config, InputConfig
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import ConfigError, InputError, suggest
@@ -38,6 +41,13 @@ class InputPlan:
     available_names: list[str]
 
     @property
+    def origins(self) -> list[Origin]:
+        """These say what each sample was before it became tensors. An image comes before any other input."""
+        media = sorted(self.inputs, key=lambda each: each.config.medium != "images")
+        find = next((each.files.origin for each in media if each.files and each.files.origin), None)
+        return list(map(find, range(len(self.sample_names)))) if find else []
+
+    @property
     def synthetic(self) -> tuple[str, ...]:
         return tuple(each.spec.name for each in self.inputs if not each.files and each.config.value is None)
 
@@ -52,7 +62,7 @@ def _merged_spec(name: str, given: InputConfig, model: TensorSpec | None, dims: 
         name, given.dtype or "", () if given.shape is None and isinstance(given.value, int | float) else None
     )
     if not spec.dtype and model:  # A source takes whatever it is given.
-        spec = replace(spec, dtype=given.dtype or ("" if given.file else "float32"))
+        spec = replace(spec, dtype=given.dtype or ("" if given.source else "float32"))
     if given.dtype and given.dtype != spec.dtype:
         raise ConfigError(f"is {given.dtype}, but the model takes {spec.dtype}.", key=("inputs", name, "dtype"))
     if given.shape is None:
@@ -101,19 +111,38 @@ def _plan_one(spec: TensorSpec, given: InputConfig, dims: dict[str, int], cache:
             files = find_samples(path, spec, dims, cache)
         except InputError as error:
             raise ConfigError(str(error), key=key) from error
+    return _checked(spec, given, files)
+
+
+def _checked(spec: TensorSpec, given: InputConfig, files: SampleFiles) -> PlannedInput:
     spec = replace(spec, dtype=spec.dtype or files.arrays[0].dtype.name)
     for array, file in zip(files.arrays, files.paths, strict=True):
         if array.dtype.name != spec.dtype:
             raise ConfigError(
                 f"{file} holds {array.dtype.name}, but the input is {spec.dtype}. "
                 f"Save it with .astype({spec.dtype!r}).",
-                key=key,
+                key=("inputs", spec.name, given.medium or "file"),
             )
     return PlannedInput(spec, given, files)
 
 
+def _plan_all(given: list[tuple[TensorSpec, InputConfig]], config: Config, cache: Cache) -> list[PlannedInput]:
+    """Images, recordings and texts come first, since they also fill the masks and other inputs that go with them."""
+    unset = [spec for spec, each in given if each.source is None and each.value is None and each.range is None]
+    filled: dict[str, SampleFiles] = {}
+    for spec, each in given:
+        if each.medium:
+            free = [other for other in unset if other.name not in filled]
+            filled |= read_media(spec, each, free, config, cache)
+    return [
+        _checked(spec, each, filled[spec.name]) if spec.name in filled else _plan_one(spec, each, config.dims, cache)
+        for spec, each in given
+    ]
+
+
 def _sample_names(inputs: list[PlannedInput]) -> list[str] | None:
     """Returns the names of the samples that the files hold, or None if no input has several."""
+    keys = {each.spec.name: ("inputs", each.spec.name, each.config.medium or "file") for each in inputs}
     several = [(each.spec.name, each.files) for each in inputs if each.files and not each.files.shared]
     if not several:
         return None
@@ -126,14 +155,18 @@ def _sample_names(inputs: list[PlannedInput]) -> list[str] | None:
             problem = f"has the sample {odd!r}, which {first_input!r} lacks"
         else:
             continue
-        raise ConfigError(f"{problem}. Every input needs the same samples.", key=("inputs", name, "file"))
-    return first.names or [str(index) for index in range(len(first.arrays))]
+        raise ConfigError(f"{problem}. Every input needs the same samples.", key=keys[name])
+    return first.names or first.titles or [str(index) for index in range(len(first.arrays))]
 
 
 def _shape_in_file(each: PlannedInput, files: SampleFiles, sample: int, sizes: dict[str, int]) -> Shape:
     """Checks the file's shape, and takes from it the sizes that are still open."""
     index = 0 if files.shared else sample
-    found, declared = tuple(files.arrays[index].shape), each.spec.shape
+    key = ("inputs", each.spec.name, each.config.medium or "file")
+    try:
+        found, declared = tuple(files.arrays[index].shape), each.spec.shape
+    except InputError as error:
+        raise ConfigError(str(error), key=key) from error
     if declared is None:
         return found
     wanted = tuple(size_of(dim, sizes) for dim in declared)
@@ -142,13 +175,13 @@ def _shape_in_file(each: PlannedInput, files: SampleFiles, sample: int, sizes: d
         for dim, size in zip(wanted, found, strict=True)
     ):
         return found
-    stacked = len(found) == len(wanted) > 0 and wanted[0] == 1 and found[0] > 1
+    stacked = len(found) == len(wanted) > 0 and wanted[0] == 1 and found[0] > 1 and not files.origin
     advice = " For several samples add a leading axis: array[:, None]." if stacked else ""
     named = ", ".join(f"{dim} = {sizes[dim]}" for dim in declared if isinstance(dim, str) and dim in sizes)
     raise ConfigError(
         f"a sample in {files.paths[index]} has the shape {_show(found)}, but the input is {_show(declared)}"
         f"{f' with {named}' if named else ''}.{advice}",
-        key=("inputs", each.spec.name, "file"),
+        key=key,
     )
 
 
@@ -189,10 +222,11 @@ def plan_inputs(config: Config, declared: Sequence[TensorSpec] | None, cache: Ca
     for name in config.inputs:
         if declared is not None and name not in by_name:
             raise ConfigError(f"the model has no such input. {suggest(name, by_name)}", key=("inputs", name))
-    inputs = []
+    config, merged = with_model_defaults(config), []
     for name in by_name or config.inputs:
         given = _with_number(name, config.inputs.get(name, InputConfig()), config.dims)
-        inputs.append(_plan_one(_merged_spec(name, given, by_name.get(name), config.dims), given, config.dims, cache))
+        merged.append((_merged_spec(name, given, by_name.get(name), config.dims), given))
+    inputs = _plan_all(merged, config, cache)
 
     available = _sample_names(inputs) or [str(index) for index in range(config.samples or 1)]
     if (config.samples or 0) > len(available):

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
+from goldrun.schemas.answers import FIGURES, Answer
 from goldrun.schemas.records import CaseResult, RunResult, Score
 
 UNKNOWN = "-"
+_AS_GOOD_AS_SAME = 0.9999
 
 
 def _against_golden(score: Score, pattern: str) -> str:
@@ -18,6 +20,19 @@ def shown_ms(latency_ms: float) -> str:
 
 def status_word(case: CaseResult) -> str:
     return "waived" if case.is_waived else case.status
+
+
+def metric_headings(names: Iterable[str], kind: str | None) -> dict[str, str]:
+    """Returns a heading for each metric that tables show: the user's own, and the main ones of the task's kind."""
+    headings = {
+        name: FIGURES[name].heading if name in FIGURES and kind in FIGURES[name].kinds else name for name in names
+    }
+    return {name: heading for name, heading in headings.items() if heading}
+
+
+def worst_samples(worst: Iterable[Answer], sides: tuple[str, str] = ("golden", "device")) -> list[str]:
+    """Returns a line for each sample, unless its two answers are all but the same."""
+    return [each.quoted(sides) for each in worst if each.changed or each.score < _AS_GOOD_AS_SAME]
 
 
 def _cells(case: CaseResult) -> dict[str, str]:
@@ -35,7 +50,10 @@ def _cells(case: CaseResult) -> dict[str, str]:
             cells["top-1 (golden)"] = _against_golden(verdict.accuracy["top1"], ".1%")
         elif "top1_agreement" in verdict.accuracy:
             cells["same top-1"] = f"{verdict.accuracy['top1_agreement'].actual:.1%}"
-        cells |= {f"{name} (golden)": _against_golden(score, ".4g") for name, score in verdict.metrics.items()}
+        for name, heading in metric_headings(verdict.metrics, verdict.task and verdict.task.kind).items():
+            score, is_agreement = verdict.metrics[name], heading != name and not FIGURES[name].needs_labels
+            text = f"{score.actual:.4g}" if is_agreement else _against_golden(score, ".4g")
+            cells[heading if is_agreement else f"{heading} (golden)"] = text
         cells["coverage"] = f"{int(verdict.coverage * 100)}%"
     return cells
 

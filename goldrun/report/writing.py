@@ -19,12 +19,25 @@ from goldrun.store.results import CaseFolder
 from goldrun.store.rows import case_row, counter_row, timing_rows
 from goldrun.system.progress import log
 
+_AGAINST_BASELINE = ("score", "changed", "difference", "card")
+
+
+def _sample_rows(folder: CaseFolder) -> Iterable[Row]:
+    if not folder.baseline_rows.exists():
+        return read_rows(folder.sample_rows)
+    return (
+        {**row, "baseline_answer": old["golden_answer"], **{f"baseline_{key}": old[key] for key in _AGAINST_BASELINE}}
+        for row, old in zip(read_rows(folder.sample_rows), read_rows(folder.baseline_rows), strict=True)
+    )
+
 
 def _rows(table: str, result: CaseResult, folder: CaseFolder, origin: Row) -> Iterable[Row]:
     if table == "cases":
         return [{**case_row(result), **origin}]
     if table == "tensors" and result.verdict:
         return read_rows(folder.tensor_rows)
+    if table == "samples" and result.verdict and result.verdict.task:
+        return _sample_rows(folder)
     if table == "ops" and result.operators:
         return operator_rows(result.operators)
     if table == "timings" and result.timing:

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from goldrun.data.labels import read_labels
+from goldrun.data.model_defaults import with_model_defaults
 from goldrun.data.plan import InputPlan, plan_inputs
 from goldrun.data.prepare import prepare_inputs
+from goldrun.data.task_data import TaskFiles, gather_task
 from goldrun.models.export_check import ExportCheck, check_export
 from goldrun.models.network import Network
 from goldrun.runtimes.app import CaseApp
@@ -23,14 +24,12 @@ from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
 from goldrun.schemas.config.plugins import MODELS, RUNTIMES, class_of
 from goldrun.schemas.config.root import ModelGolden, ReferenceGolden
-from goldrun.schemas.errors import ConfigError, InputError
 from goldrun.schemas.executions import View
 from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.schemas.plans import CasePlan
 from goldrun.schemas.records import InputSet, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.store.layout import Store
-from goldrun.store.sources import fetched
 
 BASELINE_KEY = ("validation", "baseline")
 
@@ -195,20 +194,18 @@ class CaseContext:
         return plan_inputs(self.config, self.facts.inputs if self.facts else None, self.store.cache)
 
     @cached_property
+    def task_files(self) -> TaskFiles:
+        metadata = self.facts.metadata if self.facts else {}
+        return gather_task(with_model_defaults(self.config).task, self.input_plan, metadata, self.store.cache)
+
+    @property
     def labels(self) -> NDArray[np.int64] | None:
-        source, key, plan = self.config.task.labels, ("task", "labels"), self.input_plan
-        if source is None:
-            return None
-        with fetched(source, key, self.store.cache, export_name="labels.npy") as path:
-            try:
-                return read_labels(path, plan.available_names)[: len(plan.sample_names)]
-            except (InputError, IsADirectoryError) as error:
-                raise ConfigError(str(error), key=key) from error
+        return self.task_files.classes
 
 
 def with_models_replaced(context: CaseContext, replacement: Callable[[object, Model], str | None]) -> Case:
     """Returns the case with other files for its models. `replacement` gets each one's source, and may keep it."""
-    config, changes = context.config, dict[str, object]()
+    config, changes = with_model_defaults(context.config), dict[str, object]()
     own_reference = None if context.reference is context.named_model else context.reference
     choice = config.app.chosen_model()
     for section, key, source, model in (

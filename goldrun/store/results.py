@@ -54,6 +54,15 @@ class CaseFolder:
         return self.path / "tensors.parquet"
 
     @property
+    def sample_rows(self) -> Path:
+        return self.path / "samples.parquet"
+
+    @property
+    def baseline_rows(self) -> Path:
+        """In a validation, this file has each sample's answers with the old model's in the golden's place."""
+        return self.path / "baseline.parquet"
+
+    @property
     def result_file(self) -> Path:
         return self.path / "result.json"
 
@@ -61,7 +70,8 @@ class CaseFolder:
         """Removes what an interrupted try left, and nothing that somebody has put beside that."""
         for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers):
             shutil.rmtree(folder, ignore_errors=True)
-        self.tensor_rows.unlink(missing_ok=True)
+        for file in (self.tensor_rows, self.sample_rows, self.baseline_rows):
+            file.unlink(missing_ok=True)
 
     def write_traceback(self, error: Exception) -> None:
         self.logs.mkdir(parents=True, exist_ok=True)

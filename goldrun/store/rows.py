@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from goldrun.schemas.profiles import Count
-from goldrun.schemas.records import CaseResult, Timing, Verdict
+from goldrun.schemas.records import CaseResult, Score, Timing, Verdict
 from goldrun.store.parquet import Row
 
 
@@ -16,16 +16,23 @@ def _json(values: Mapping[str, Any]) -> str | None:
     return json.dumps(values, ensure_ascii=False) if values else None
 
 
+def _intervals(score: Score) -> dict[str, object]:
+    return {"value": score.interval, "change": score.change_interval}
+
+
 def verdict_columns(verdict: Verdict) -> Row:
     def metrics(side: str) -> str | None:
         values = {name: getattr(score, side) for name, score in verdict.metrics.items()}
         return _json({name: value if math.isfinite(value) else None for name, value in values.items()})
 
+    scores = verdict.accuracy | verdict.metrics
     return {
         **{name: score.actual for name, score in verdict.accuracy.items()},
         **{f"golden_{name}": score.golden for name, score in verdict.accuracy.items()},
         "metrics": metrics("actual"),
         "golden_metrics": metrics("golden"),
+        "intervals": _json({name: _intervals(score) for name, score in scores.items() if score.margin is not None}),
+        "task": verdict.task and to_json(verdict.task, inf_nan_mode="null").decode(),
         "output_distance": verdict.output_distance,
         "output_ulps": verdict.output_ulps,
         "coverage": verdict.coverage,

@@ -27,6 +27,7 @@ _REQUIRED = {
     "ops": ("level", "raw_time"),
     "timings": ("latency_ms", "warmup"),
     "counters": ("event",),
+    "samples": ("sample",),
     "accepted": ("accepted_at",),
 }
 _JSON_COLUMNS = {field.name for field in CASES if field.metadata[b"doc"].startswith(b"JSON")}

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from goldrun.schemas.config.document import Key
-from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, Export
+from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, HUB_REPOSITORY, Export
 from goldrun.schemas.errors import BuildError, ConfigError, InputError, suggest
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import path_digest
@@ -49,6 +49,37 @@ def _download(address: str, key: Key) -> Path:
         ) from error
     except Exception as error:  # The client's transport errors differ between its versions.
         raise BuildError(f"{address} could not be fetched: {error}") from error
+
+
+@functools.cache
+def _download_if_present(address: str, key: Key) -> Path | None:
+    try:
+        return _download(address, key)
+    except (BuildError, ConfigError) as error:
+        # The hub's client reports some of its refusals as a file that is not in its cache.
+        cause = error.__cause__
+        statuses = {getattr(getattr(x, "response", None), "status_code", 0) for x in (cause, cause and cause.__cause__)}
+        if statuses & {403, 404} or (isinstance(error, BuildError) and _is_known_to_be_absent(address)):
+            return None
+        raise
+
+
+def _is_known_to_be_absent(address: str) -> bool:
+    """Without a network, the hub's cache still knows some files that the repository lacks."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    parts = HUB_ADDRESS.fullmatch(address)
+    assert parts
+    found = try_to_load_from_cache(parts["repository"], parts["path"], revision=unquote(parts["revision"] or "main"))
+    return found is not None or constants.HF_HUB_OFFLINE
+
+
+def file_in(home: str, names: Sequence[str], key: Key) -> Path | None:
+    """Returns the first of the named files that a folder or a repository has. A `home` that is a file is returned."""
+    if HUB_REPOSITORY.fullmatch(home):
+        return next(filter(None, (_download_if_present(f"{home}/{name}", key) for name in names)), None)
+    path = _download(home, key) if home.startswith(HUB_PREFIX) else require_path(Path(home), key)
+    return next((path / name for name in names if (path / name).is_file()), None) if path.is_dir() else path
 
 
 def command_files(argv: Sequence[str], cwd: Path, declared: Sequence[Path], key: Key) -> dict[str, Path]:

@@ -116,6 +116,12 @@ def _locate_model(source: str, info: ValidationInfo) -> str:
     return source.rstrip("/") if HUB_REPOSITORY.fullmatch(source.rstrip("/")) else _locate(source, info)
 
 
+def _locate_function(source: str, info: ValidationInfo) -> str:
+    if not function_in(source):
+        raise mistake(f"{source!r} is not of the form module:function.")
+    return _locate(source, info)
+
+
 def _split_words(command: object) -> object:
     if isinstance(command, list):
         return [str(word).lower() if isinstance(word, bool) else word for word in command]
@@ -170,6 +176,10 @@ def _dimension(value: object) -> object:
 
 #: The path is relative to the config file.
 LocalPath = Annotated[Path, AfterValidator(_absolute)]
+#: This is an absolute path, or a file or a whole repository on the hub.
+HubOrPath = Annotated[str, AfterValidator(_locate_model)]
+#: A `module:function` is located like a path.
+FunctionSource = Annotated[str, AfterValidator(_locate_function)]
 #: Words are a list, or text that is split as a shell would.
 Words = Annotated[list[str], BeforeValidator(_split_words)]
 #: A command is a program and its arguments. It never passes through a shell.

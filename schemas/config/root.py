@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from goldrun.schemas.answers import FIGURES
 from goldrun.schemas.config.apps import (
     MatlabAppConfig,
     ModelChoice,
@@ -21,8 +22,6 @@ from goldrun.schemas.config.fields import (
     BY_KIND,
     ONE_OR_MORE,
     Command,
-    Dimension,
-    DTypeField,
     LocalPath,
     Seconds,
     Section,
@@ -32,7 +31,10 @@ from goldrun.schemas.config.fields import (
 )
 from goldrun.schemas.config.formats import TensorFormat
 from goldrun.schemas.config.gates import Gates
+from goldrun.schemas.config.inputs import InputConfig as InputConfig
+from goldrun.schemas.config.inputs import from_shorthand
 from goldrun.schemas.config.plugins import APPS, AS_ITSELF, MODELS, open_to
+from goldrun.schemas.config.task import TaskConfig as TaskConfig
 from goldrun.schemas.config.unattended import (
     Executor,
     ExecutorField,
@@ -54,43 +56,10 @@ DEFAULT_DEVICES = {DEFAULT_DEVICE: {"kind": "local"}}
 WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify", "heartbeat", "gc")
 
 Implementation = Literal["onnxruntime", "onnx.reference"]
-Location = Literal["host", "gpu"]
 CounterTool = Literal["auto", "papi", "perf"]
 
 _BuiltInApp = OnnxAppConfig | TorchAppConfig | TfliteAppConfig | NativeAppConfig | MatlabAppConfig | AscendAppConfig
 AnyApp = Annotated[_BuiltInApp, Field(discriminator="kind"), open_to([MODELS, APPS], _BuiltInApp), BY_KIND, AS_ITSELF]
-
-
-class InputConfig(Section):
-    """One input. Without `file` or `value` it is seeded."""
-
-    dtype: DTypeField | None = None
-    """The element type. The default is the model's."""
-    shape: list[Dimension] | None = None
-    """One sample's shape, in sizes and names from `dims`. The default is the model's."""
-    file: Source | None = None
-    """A `.npy`, `.npz` or `.bin` file (one more leading axis holds several samples), or a folder of samples."""
-    value: int | float | list[int | float] | Annotated[str, Field(pattern=r"^[^\d\s.+-]")] | None = None
-    """A constant for every element, a name from `dims`, or a list that is repeated along the last axis."""
-    range: tuple[int | float, int | float] | None = None
-    """Seed evenly from the first number to the second, both included."""
-    location: Annotated[Location, one_of(Location, {"cpu": "host", "device": "gpu"})] = "host"
-    """`host`, or `gpu` for an input that a CUDA app finds in GPU memory when its timing starts."""
-
-    @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
-        given = [key for key in ("file", "value", "range") if getattr(self, key) is not None]
-        if len(given) > 1:
-            raise mistake(f"{' and '.join(given)} exclude each other. Keep one.", given[-1])
-        if self.range and self.range[0] > self.range[1]:
-            raise mistake("the first number is the larger. Write [lowest, highest].", "range")
-        return self
-
-
-def _from_shorthand(declaration: Any) -> Any:
-    """`float32 [N, 1]` stands for a dtype and a shape, and `float32` for a scalar."""
-    match = re.fullmatch(r"\s*(\w+)\s*(?:\[(.*)\])?\s*", declaration) if isinstance(declaration, str) else None
-    return {"dtype": match[1], "shape": (match[2] or "").replace(",", " ").split()} if match else declaration
 
 
 class ModelGolden(Section):
@@ -225,41 +194,6 @@ class DiagnoseConfig(Section):
     """For the tensors and weights that are kept between pieces."""
 
 
-def _named_by_function(metrics: Any) -> Any:
-    if isinstance(metrics, list):
-        names = [str(entry).rpartition(":")[2] for entry in metrics]
-        if len(set(names)) < len(names):
-            raise mistake("two functions have the same name. Write the list as {name: module:function}.")
-        return dict(zip(names, metrics, strict=True))
-    return metrics
-
-
-class TaskConfig(Section):
-    """Metrics over all samples."""
-
-    labels: Source | None = None
-    """The right class of each sample: a `.npy` file, or a text file with one on each line."""
-    output: str | None = None
-    """The output that holds the class scores, if the model has several."""
-    metrics: Annotated[
-        dict[str, str],
-        BeforeValidator(_named_by_function, json_schema_input_type=list[str] | dict[str, str]),
-        ONE_OR_MORE,
-    ] = {}
-    """Your own metrics, as a list of `module:function` or a mapping from a name to one."""
-    folder: LocalPath = Field(default=".", validate_default=True)
-    """Where those modules are looked for first. The default is the config's folder."""
-    timeout_s: Seconds | None = None
-    """Time limit for the process that computes them. The default is `profile.timeout_s`."""
-
-    @model_validator(mode="after")
-    def _names_functions(self) -> Self:
-        for target in self.metrics.values():
-            if not re.fullmatch(r"[\w.]+:\w+", target):
-                raise mistake(f"{target!r} is not of the form module:function.", "metrics")
-        return self
-
-
 def _filled_in(size: object) -> object:
     if size is None:
         raise mistake("has no size yet. Write one after the colon.")
@@ -275,7 +209,7 @@ class Config(Section):
     """What is built and run."""
     dims: dict[str, Annotated[PositiveInt, BeforeValidator(_filled_in)]] = {}
     """Sizes for the names in shapes and for the model's own open dimensions."""
-    inputs: dict[str, Annotated[InputConfig, BeforeValidator(_from_shorthand)]] = {}
+    inputs: dict[str, Annotated[InputConfig, BeforeValidator(from_shorthand)]] = {}
     """Inputs by name, each with these keys or as `float32 [N, 1]`. Those of a model that are left out are seeded."""
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """How many samples to use. The default is all that the files hold, or one."""
@@ -290,7 +224,7 @@ class Config(Section):
     profile: ProfileConfig = ProfileConfig()
     """How the app is measured."""
     task: TaskConfig = Field(default={}, validate_default=True)
-    """Metrics over all samples."""
+    """What the outputs mean, and metrics over all samples."""
     diagnose: DiagnoseConfig = DiagnoseConfig()
     """How the operators at fault are found."""
     gates: Gates = Gates()
@@ -323,6 +257,11 @@ class Config(Section):
         wanted = self.schedule is not None if self.history.gate is None else self.history.gate
         return wanted and self.validation.baseline is None
 
+    @property
+    def falling_metrics(self) -> set[str]:
+        """These are the task metrics where lower is better."""
+        return self.gates.falling_metrics | {name for name in self.task.figures if FIGURES[name].is_error}
+
     @model_validator(mode="after")
     def _suits_the_app(self) -> Self:
         app, golden = self.app, self.golden
@@ -347,9 +286,14 @@ class Config(Section):
             if getattr(self.gates, gate) is not None and self.task.labels is None:
                 raise mistake("this gate needs the right answers. Set task.labels.", "gates", gate)
         for name in self.gates.metrics:
-            if name not in self.task.metrics:
-                raise mistake(
-                    f"task.metrics has no such metric. {suggest(name, self.task.metrics)}",
-                    *("gates", "metrics", name),
-                )
+            if name in self.task.figures and FIGURES[name].needs_labels and self.task.labels is None:
+                raise mistake("this gate needs the right answers. Set task.labels.", "gates", "metrics", name)
+            if name == "top_k" and name in self.task.figures and self.task.k is None:
+                raise mistake("needs to know how many classes count. Set task.k.", "gates", "metrics", name)
+            if name not in (known := [*self.task.metrics, *self.task.figures]):
+                owner = f"a {self.task.kind} task has no" if self.task.kind else "task.metrics has no"
+                raise mistake(f"{owner} such metric. {suggest(name, known)}", "gates", "metrics", name)
+        for gate in ("top1", "top5", "top1_drop", "top5_drop", "top1_agreement"):
+            if getattr(self.gates, gate) is not None and self.task.kind not in (None, "classification"):
+                raise mistake(f"is for classification. Gate {self.task.kind} under gates.metrics.", "gates", gate)
         return self

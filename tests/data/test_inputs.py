@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from goldrun import InputError
-from goldrun.data.labels import read_labels
+from goldrun.data.labels.numbers import read_labels
 from goldrun.data.prepare import prepare_inputs
 from goldrun.tensors.manifest import TensorFolder
 from goldrun.tensors.npy import load

@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 import goldrun
-from goldrun.data.labels import read_labels
+from goldrun.data.labels.numbers import read_labels
 from goldrun.models.onnx.facts import load_model
 from goldrun.profiles.files import import_profile
 from goldrun.runtimes.ascend.doctor import read_chips

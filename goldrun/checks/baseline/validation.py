@@ -77,5 +77,6 @@ def hold_against_baseline(evidence: Evidence, new: Measured, old: Measured) -> V
         removed=only_in(old_facts, facts),
         slowed=slowed(_times(old), _times(new), speed.ratio) if speed.change == "slower" else (),
         notes=(*change.notes, _NOISY) if speed.change == "inconclusive" else change.notes,
+        worst=change.worst,
         outcomes=(*change.outcomes, _speed_outcome(speed, needs_answer=plan.config.validation.require_answer)),
     )

@@ -122,6 +122,7 @@ def _read_facts(content: _Content) -> ModelFacts:
             if name and node.op_type != "Constant"
         },
         module_types=origins.module_types(),
+        metadata={each.key: each.value for each in model.metadata_props},
     )
 
 

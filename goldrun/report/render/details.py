@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldrun.history.series import Series, figures_of
+from goldrun.report.render.gallery import SAMPLE_COLUMNS, galleries, shown_samples, task_figures
 from goldrun.report.render.modules import module_tree
 from goldrun.report.render.stored import StoredRun, culprit_of, figures_in_words, parsed
 from goldrun.schemas.errors import InputError
@@ -138,6 +139,7 @@ def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
             key: brief(row[key]) for key in ("label", "reason", "notes", "not_checked", "samples", "coverage", *numbers)
         },
         **{key: parsed(row, key) for key in ("remedy", "validation")},
+        "task": task_figures(row),
         "status": status_of(row),
         "figures": list(figures_in_words(row).items()),
         "culprits": culprits,
@@ -161,6 +163,8 @@ def case_details(run: StoredRun) -> Iterator[dict[str, Any]]:
             lambda table: {"counters": _columns(table, names)},
         ),
     ]
+    if any(row["task"] for row in run.cases):  # The reports of the first release have no table of samples.
+        parts.append((_by_case(run.folder, "samples", SAMPLE_COLUMNS, shown_samples), galleries))
     waiting = [next(tables, None) for tables, _ in parts]
     for row in run.cases:
         details = _case_facts(run, row)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from goldrun.report.render.stored import StoredRun, figures_in_words
+from goldrun.report.render.stored import StoredRun, figures_in_words, quotes_of
 from goldrun.store.runs import status_of
 
 #: These limits keep the summary under GitHub's 65,536 characters for a comment.
 _MOST_PROBLEMS, _MOST_CASES, _MOST_NOTES, _LONGEST_TEXT = 10, 50, 10, 300
+_MOST_QUOTED_CASES = 4
 #: A source's line is left as it can be copied, unless its number is the name of an emoji.
 _LINE_NUMBER = r"(?<=\.py):(?!100:|1234:)\d+\b"
 
@@ -48,6 +49,12 @@ def _lines(run: StoredRun) -> Iterator[str]:
         status = status_of(row) if row["status"] == "passed" else f"**{status_of(row)}**"
         yield _row((as_text(row["label"]), status, *(cells.get(name, "-") for name in columns)))
     yield from _overflow_note(run.cases, _MOST_CASES, "cases")
+    quoted = [
+        (row, quotes) for row in sorted(cases, key=lambda row: row["status"] == "passed") if (quotes := quotes_of(row))
+    ]
+    for row, quotes in quoted[:_MOST_QUOTED_CASES]:
+        yield from ("", f"The samples that differ most in {as_text(row['label'])}:", "")
+        yield from (f"{number}. {as_text(quote)}" for number, quote in enumerate(quotes, start=1))
     notes = (*run.not_checked[:_MOST_NOTES], *run.notes[:_MOST_NOTES])
     yield from ("", *(f"- {as_text(note)}" for note in notes))
     if notes:

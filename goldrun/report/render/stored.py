@@ -10,7 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from goldrun.history.series import Series, read_series
-from goldrun.report.summary import count_in_words, not_checked_by_case, notes_by_case, shown_ms
+from goldrun.report.summary import (
+    count_in_words,
+    metric_headings,
+    not_checked_by_case,
+    notes_by_case,
+    shown_ms,
+    worst_samples,
+)
+from goldrun.schemas.answers import Answer
 from goldrun.schemas.diagnoses import Culprit
 from goldrun.schemas.tables import CASES
 from goldrun.store.layout import Store
@@ -43,8 +51,18 @@ def figures_in_words(row: Row) -> dict[str, str]:
         cells["distance"] = f"{row['output_distance']:.2g}"
     if row["top1"] is not None:
         cells["top-1"] = f"{row['top1']:.1%}"
-    metrics = parsed(row, "metrics") or {}
-    return cells | {name: "NaN" if value is None else f"{value:.4g}" for name, value in metrics.items()}
+    metrics, kind = parsed(row, "metrics") or {}, (parsed(row, "task") or {}).get("kind")
+    if kind and row["top1"] is None and row["top1_agreement"] is not None:
+        cells["same top-1"] = f"{row['top1_agreement']:.1%}"
+    headings = metric_headings(metrics, kind).items()
+    return cells | {heading: "NaN" if metrics[name] is None else f"{metrics[name]:.4g}" for name, heading in headings}
+
+
+def quotes_of(row: Row) -> list[str]:
+    """Quotes the samples that differ most: in a validation from the old model, and otherwise from the golden."""
+    old, own = ((parsed(row, column) or {}).get("worst", ()) for column in ("validation", "task"))
+    answers = [Answer(**each | {"score": each["score"] or 0}) for each in old or own]
+    return worst_samples(answers, ("old", "new")) if old else worst_samples(answers)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Reads the right class of each sample."""
+"""Reads each sample's right class as a number."""
 
 import csv
 import re

@@ -1,0 +1,57 @@
+// A task's figures, and the gallery of the samples whose answers differ most.
+
+const percent = (value) => `${100 * value}%`;
+const marked = (text, isMarked) => (isMarked ? element("mark", null, text) : text);
+
+function taskSection({ kind, reading, figures }) {
+  const between = (ends) => (ends ? `${number(ends[0], 4)} to ${number(ends[1], 4)}` : "");
+  const isLabelled = figures.some((each) => each.golden != null), kept = (cells) => (isLabelled ? cells : cells.slice(0, 3));
+  const row = (tag, [name, ...cells]) => element("tr", null, element(tag, null, name), cells.map((text) => element(tag, { class: "number" }, text)));
+  const cellsOf = ({ name, actual, golden, value, change }) => [
+    name, number(actual, 5), between(value),
+    ...(golden == null ? ["", "", ""] : [number(golden, 5), number(actual - golden), between(change)]),
+  ];
+  return section("task", `Answers: ${kind}`, hint(`They were read from ${reading}. An interval says where the figure would lie on more data of the same kind.`),
+    element("div", { class: "scroll" }, element("table", null,
+      element("thead", null, row("th", kept(["figure", "device", "95% interval", "golden", "change", "95% interval"]))),
+      element("tbody", null, figures.map((each) => row("td", kept(cellsOf(each))))))));
+}
+
+function drawnBox({ corners: [left, top, right, bottom], name, fate }, isCrowded) {
+  const style = `left: ${percent(left)}; top: ${percent(top)}; width: ${percent(right - left)}; height: ${percent(bottom - top)}`;
+  const text = fate === "same" ? name : `${fate}: ${name}`;
+  return element("div", { class: `box ${fate}`, style, title: text },
+    !(isCrowded && fate === "same") && element("span", { style: left > 0.6 && "right: 0" }, text));
+}
+
+/** One side's answer, in whichever form its kind of task has. */
+function answerView({ ranking, neighbours, text, boxes, mask }, { picture, size }) {
+  if (ranking) {
+    const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${percent(value)}` }));
+    return element("ul", null, ranking.map(([name, value]) => element("li", null, bar(value), `${share(value)} ${name}`)));
+  }
+  if (neighbours) return element("ul", { class: "notes" }, neighbours.map(([name, isOwn]) => element("li", null, marked(name, isOwn))));
+  if (text) return element("p", { class: "transcript" }, text.length ? text.map((part) => marked(...part)) : hint("(nothing)"));
+  return element("div", { class: "frame", style: `aspect-ratio: ${size ? size[0] / size[1] : 1}` },
+    picture && element("img", { src: picture, alt: "The model's input" }),
+    mask && element("img", { class: "mask", src: mask, alt: "Each pixel's class. Red marks those that differ." }),
+    (boxes ?? []).map((box) => drawnBox(box, boxes.length > 8)));
+}
+
+function sampleCard({ name, label, changed, difference, card }, titles) {
+  const { golden, actual, picture, sound, input } = card ?? {};
+  const side = (answer, title) => element("div", null, element("small", null, answer.neighbours ? `${title}: its nearest neighbours` : title), answerView(answer, card));
+  return element("figure", { class: changed ? "sample changed" : "sample" },
+    element("figcaption", null, element("strong", null, name), element("small", null, difference)),
+    input && element("blockquote", null, input),
+    sound && element("audio", { controls: "", src: sound }),
+    picture && !golden.boxes && !golden.mask && element("img", { src: picture, alt: "The model's input" }),
+    card && element("div", { class: golden.text ? "sides stacked" : "sides" }, side(golden, titles[0]), side(actual, titles[1])),
+    label != null && hint(`Label: ${label}`));
+}
+
+function gallerySection(id, title, samples, titles) {
+  const about = samples[0].card ? "Red marks what differs, and a picture is the model's own input." : "The set is private, so its data is left out.";
+  return section(id, title, hint(`The worst come first. ${about} samples.parquet has every sample.`),
+    element("div", { class: "gallery" }, samples.map((each) => sampleCard(each, titles))));
+}

@@ -1,0 +1,52 @@
+"""Gathers what the page shows of a task: its figures with their intervals, and the samples that differ most."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from goldrun.report.render.stored import parsed
+from goldrun.schemas.answers import FIGURES
+from goldrun.schemas.tables import SAMPLES
+from goldrun.store.runs import Row
+
+SAMPLE_COLUMNS = SAMPLES.names[2:]
+_SHOWN = 8
+#: Each gallery has its key in the page's data, and the prefix of its columns.
+_GALLERIES = {"samples_shown": "", "old_samples": "baseline_"}
+
+
+def task_figures(row: Row) -> dict[str, Any] | None:
+    if not (task := parsed(row, "task")):
+        return None
+    intervals, goldens = parsed(row, "intervals") or {}, parsed(row, "golden_metrics") or {}
+    own = {name: (row[name], row.get(f"golden_{name}")) for name in ("top1_agreement", "top1", "top5")}
+    values = {name: pair for name, pair in own.items() if pair[0] is not None}
+    for name, value in (parsed(row, "metrics") or {}).items():
+        # A figure of agreement has no golden value to speak of.
+        values[name] = value, None if name in FIGURES and not FIGURES[name].needs_labels else goldens.get(name)
+    figures = [
+        {"name": name, "actual": actual, "golden": golden, **intervals.get(name, {})}
+        for name, (actual, golden) in values.items()
+    ]
+    return {"kind": task["kind"], "reading": task["reading"], "figures": figures}
+
+
+def _worst(table: pa.Table, prefix: str) -> pa.Table:
+    order = [(f"{prefix}changed", "descending"), (f"{prefix}score", "ascending"), ("sample", "ascending")]
+    return table.filter(table[f"{prefix}score"].is_valid()).sort_by(order).slice(0, _SHOWN)
+
+
+def shown_samples(table: pa.Table) -> pa.Table:
+    """Keeps the rows that either gallery shows."""
+    shown = {sample for prefix in _GALLERIES.values() for sample in _worst(table, prefix)["sample"].to_pylist()}
+    return table.filter(pa.array([sample in shown for sample in table["sample"].to_pylist()], pa.bool_()))
+
+
+def galleries(table: pa.Table) -> dict[str, Any]:
+    def shown(row: Row, prefix: str) -> dict[str, Any]:
+        own = {key: row[f"{prefix}{key}"] for key in ("changed", "difference")}
+        return {"name": row["name"], "label": row["label"], **own, "card": json.loads(row[f"{prefix}card"] or "null")}
+
+    found = {key: [shown(x, prefix) for x in _worst(table, prefix).to_pylist()] for key, prefix in _GALLERIES.items()}
+    return {key: samples for key, samples in found.items() if samples}
