@@ -88,8 +88,8 @@ def limit_outcomes(limits: list[TaskLimit], samples: int, group: str = "task") -
 def undecided(limits: list[TaskLimit], samples: int) -> dict[str, str]:
     """Returns a phrase for each figure that meets its limit here, and may miss it on other samples."""
     return {
-        each.figure: f"whether {each.words} stays {'above' if each.is_lower else 'below'} {each.limit:g} on other data, "
-        f"which {_counted(samples)} cannot decide (it is {each.value:.3g}, {each.interval_in_words})"
+        each.figure: f"whether {each.words} stays {'above' if each.is_lower else 'below'} {each.limit:g} on other "
+        f"data, which {_counted(samples)} cannot decide (it is {each.value:.3g}, {each.interval_in_words})"
         for each in limits
         if each.is_undecided and not each.failures(samples)
     }

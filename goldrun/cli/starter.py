@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 
+from goldrun.cli.starter_data import StarterData, examine_data
+from goldrun.schemas.answers import TaskKind
 from goldrun.schemas.config.fields import HUB_ADDRESS, HUB_PREFIX, HUB_REPOSITORY, function_in
 from goldrun.schemas.dtypes import Precision, is_float
 from goldrun.schemas.errors import InputError, suggest
@@ -21,9 +23,18 @@ SCHEMA_SIGNATURE = rb'(?s)\{\s*"\$defs".*"OnnxAppConfig"'
 _BATCH = re.compile(r"(?i)n|b|bs|.*batch.*")
 #: A float input with no more values than this is taken for a setting, such as a speed or a scale.
 _MOST_SETTING_VALUES = 4
+_SEEDED_NOTE = "# An input is seeded until you give it real data, as in {file: samples.npy} or {images: photos/}."
 _RANDOM_MODEL_NOTE = (
     "# The model draws random numbers. Its outputs can be checked only if an input scales that noise to 0."
 )
+
+
+#: Without published settings, these keys are written as a guess for the user to correct.
+_GUESSED_KEYS = {
+    "images": ("fit: stretch  # or crop, letterbox", "channels: rgb", "mean: 0  # of pixels from 0 to 1", "std: 1"),
+    "audio": ("rate: 16000",),
+    "text": ("tokenizer:  # hf://owner/repo, or a tokenizer.json",),
+}
 
 
 def _scalar(text: str) -> str:
@@ -31,6 +42,13 @@ def _scalar(text: str) -> str:
     is_plain = re.fullmatch(r"(hf://|[A-Za-z_./])[\w./-]*", text, re.ASCII)
     is_word = re.fullmatch(r"(?i)yes|no|on|off|true|false|null|\.\w*", text)
     return text if is_plain and not is_word else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _near(source: str) -> str:
+    """Writes a path below the current folder as a relative one."""
+    path = Path(source).expanduser()
+    is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
+    return _scalar(source if source.startswith(HUB_PREFIX) or not is_near else os.path.relpath(path))
 
 
 def _comment(text: str) -> str:
@@ -73,13 +91,25 @@ class Starter:
     precision: Precision = "fp32"
     is_random: bool = False
     trust_remote_code: bool = False
+    data: StarterData | None = None
+    task: TaskKind | None = None
 
     @classmethod
-    def of(cls, source: str, kind: str, model: Model, *, trust_remote_code: bool) -> "Starter":
+    def of(
+        cls, source: str, kind: str, model: Model, data: Path | None, task: TaskKind | None, *, trust_remote_code: bool
+    ) -> "Starter":
         if isinstance(model, SourceModel):
-            return cls(source, kind, model.inputs_for(()), trust_remote_code=trust_remote_code)
-        facts = model.describe()
-        return cls(source, kind, facts.inputs, facts.precision, bool(facts.random_operators))
+            facts, starter = None, cls(source, kind, model.inputs_for(()), trust_remote_code=trust_remote_code)
+        else:
+            facts = model.describe()
+            starter = cls(source, kind, facts.inputs, facts.precision, bool(facts.random_operators))
+        found = examine_data(data, located(source)[1], starter.inputs, facts, task) if data else None
+        return replace(starter, data=found, task=found.kind if found else task)
+
+    @property
+    def seeded(self) -> list[TensorSpec]:
+        """These are the inputs that the user's data does not fill."""
+        return [spec for spec in self.inputs if not (self.data and spec.name in self.data.filled)]
 
     @property
     def name(self) -> str:
@@ -103,8 +133,12 @@ class Starter:
     @property
     def open_sizes(self) -> dict[str, tuple[TensorSpec, int]]:
         """Maps the name of each open size to the first input and axis that has it."""
+        return self._open_sizes_of(self.inputs)
+
+    @staticmethod
+    def _open_sizes_of(inputs: Sequence[TensorSpec]) -> dict[str, tuple[TensorSpec, int]]:
         found: dict[str, tuple[TensorSpec, int]] = {}
-        for spec in map(_with_named_dims, self.inputs):
+        for spec in map(_with_named_dims, inputs):
             for axis, dim in enumerate(spec.shape or ()):
                 for term in terms_of(dim) if isinstance(dim, str) else ():
                     found.setdefault(term, (spec, axis))
@@ -122,7 +156,10 @@ class Starter:
         def default(name: str, spec: TensorSpec, axis: int) -> int | None:
             return spec.usual_shape[axis] if spec.usual_shape else 1 if is_batch(name, spec, axis) else None
 
-        return {name: given.get(name, default(name, *where)) for name, where in self.open_sizes.items()}
+        # The data brings its own sizes.
+        from_data = self._open_sizes_of([spec for spec in self.inputs if spec not in self.seeded]).keys() - given.keys()
+        wanted = {name: where for name, where in self.open_sizes.items() if name not in from_data}
+        return {name: given.get(name, default(name, *where)) for name, where in wanted.items()}
 
     def place_of(self, size: str) -> str:
         spec, _ = self.open_sizes[size]
@@ -156,10 +193,38 @@ class Starter:
             about += f", {constant[1]}"
         return f"  {_scalar(spec.name)}: {{{', '.join(keys)}}}  # {about}"
 
+    def _data_lines(self, data: StarterData, sizes: Mapping[str, int | None]) -> list[str]:
+        spec, others = data.input, ", ".join(data.filled[1:])
+        keys = [f"{data.medium}: {_near(str(data.path))}"]
+        if (named := _with_named_dims(spec)).shape != (spec.shape or ()) and sizes.keys() & set(named.shape or ()):
+            keys.append(f"shape: {_shape(named)}")
+        if not data.has_settings:
+            keys += ["# Nothing published with the model says how it was trained. Correct these:"]
+            keys += _GUESSED_KEYS[data.medium]
+        if not data.has_settings and data.medium == "images":
+            sides = (named.shape or ("",))[-3:]
+            is_open = any(isinstance(side, str) and side not in sizes for side in sides)
+            keys = [key for key in keys if key != "channels: rgb" or 1 not in sides]
+            keys += ["size: [224, 224]"] if is_open else []
+        about = [f"{spec.dtype} {_shape(spec)}"] if spec.shape else []
+        about += ["made with the model's own published settings"] if data.has_settings else []
+        about += [f"it also fills {others}"] if others else []
+        comment = f"  # {_comment('; '.join(about))}" if about else ""
+        return [f"  {_scalar(spec.name)}:{comment}", *(f"    {key}" for key in keys)]
+
+    def _task_lines(self) -> list[str]:
+        if not self.task:
+            kinds = "classification, detection, segmentation, transcription or embedding"
+            return [f"# To compare answers, say what the outputs mean: {kinds}.", "# task: {kind: classification}"]
+        labels = self.data.labels if self.data else None
+        is_image_embedding = self.task == "embedding" and self.data and self.data.medium == "images"
+        return [
+            *("task:", f"  kind: {self.task}"),
+            *(["  pooling: first  # or mean"] if is_image_embedding else []),
+            f"  labels: {_near(str(labels))}" if labels else "  # labels: the right answers, if you have them",
+        ]
+
     def text(self, sizes: Mapping[str, int | None]) -> str:
-        path = Path(self.source).expanduser()
-        is_near = not path.is_absolute() or path.is_relative_to(Path.cwd())
-        source = self.source if self.source.startswith(HUB_PREFIX) or not is_near else os.path.relpath(path)
         dims = (
             f"  {_scalar(name)}: {'' if size is None else size}  # {self.place_of(name)}"
             for name, size in sizes.items()
@@ -168,12 +233,15 @@ class Starter:
         lines = [
             f"# yaml-language-server: $schema={SCHEMA_FILE}",
             f"name: {_scalar(self.name)}",
-            *("app:", f"  kind: {self.kind}", f"  model: {_scalar(source)}"),
+            *("app:", f"  kind: {self.kind}", f"  model: {_near(self.source)}"),
             *(["  trust_remote_code: true"] if self.trust_remote_code else []),
             *(["# A size for each of the model's open dimensions.", "dims:", *dims] if sizes else []),
-            "# An input is seeded until you give it real data, as in {file: samples.npy}.",
+            *([_SEEDED_NOTE] if self.seeded else []),
             *([_RANDOM_MODEL_NOTE] if self.is_random else []),
-            *("inputs:", *map(self._input_line, self.inputs)),
+            "inputs:",
+            *(self._data_lines(self.data, sizes) if self.data else ()),
+            *map(self._input_line, self.seeded),
+            *(self._task_lines() if self.data or self.task else ()),
             "",
             "# For more cases and gates, remove a # below.",
             *(["# sweep:", f"#   app.precision: [{others}]"] if others else []),

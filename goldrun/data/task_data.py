@@ -104,7 +104,7 @@ def _without_labels(task: TaskConfig, plan: InputPlan, metadata: Mapping[str, st
         copies = max((each.files.copies for each in plan.inputs if each.files), default=1)
         data = TaskData(tuple(plan.origins), copies, classes=read_class_names(task.classes))
     for each in [each for each in plan.inputs if each.config.medium == "images"][:1]:
-        data = replace(data, image_input=each.spec.name, colours=each.files and each.files.colours)
+        data = replace(data, image_input=each.spec.name, colours=each.files.colours if each.files else None)
     if task.kind != "transcription":
         return TaskFiles(data)
     with _blaming("vocabulary"):

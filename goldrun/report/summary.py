@@ -50,7 +50,7 @@ def _cells(case: CaseResult) -> dict[str, str]:
             cells["top-1 (golden)"] = _against_golden(verdict.accuracy["top1"], ".1%")
         elif "top1_agreement" in verdict.accuracy:
             cells["same top-1"] = f"{verdict.accuracy['top1_agreement'].actual:.1%}"
-        for name, heading in metric_headings(verdict.metrics, verdict.task and verdict.task.kind).items():
+        for name, heading in metric_headings(verdict.metrics, verdict.task.kind if verdict.task else None).items():
             score, is_agreement = verdict.metrics[name], heading != name and not FIGURES[name].needs_labels
             text = f"{score.actual:.4g}" if is_agreement else _against_golden(score, ".4g")
             cells[heading if is_agreement else f"{heading} (golden)"] = text

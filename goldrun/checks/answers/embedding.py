@@ -1,6 +1,7 @@
 """Reads embeddings, and finds each sample's nearest neighbours among the others."""
 
 import functools
+from collections import Counter
 
 import numpy as np
 
@@ -89,8 +90,8 @@ class EmbeddingReader(Reader[Array]):
         return groups
 
     @functools.cached_property
-    def _group_sizes(self) -> dict[int, int]:
-        return dict(zip(*(each.tolist() for each in np.unique(self._groups, return_counts=True)), strict=True))
+    def _group_sizes(self) -> Counter[int]:
+        return Counter(() if self._groups is None else self._groups.tolist())
 
     def _title(self, place: int) -> str:
         sample = self._items[place][0]

@@ -22,10 +22,10 @@ _SIDEWAYS = (5, 6, 7, 8)
 def opened(path: Path) -> Iterator[Image.Image]:
     """Whatever is wrong with the file, at first or while it is decoded, is an InputError that names it."""
     Image.init()
+    formats = [each for each in _FORMATS if each in Image.OPEN]
     try:
-        with warnings.catch_warnings(action="ignore"):
-            with Image.open(path, formats=[each for each in _FORMATS if each in Image.OPEN]) as image:
-                yield image
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=formats) as image:
+            yield image
     except InputError:
         raise
     except Image.DecompressionBombError as error:
@@ -61,7 +61,8 @@ def _interpolated(values: NDArray[np.float32], axis: int, length: int) -> NDArra
     before = positions.astype(int)
     weights = (positions - before).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1 - axis))
     low, high = values.take(before, axis), values.take(np.minimum(before + 1, count - 1), axis)
-    return low + (high - low) * weights
+    blended: NDArray[np.float32] = low + (high - low) * weights
+    return blended
 
 
 def scaled(image: Image.Image, size: tuple[int, int], resample: Resample) -> NDArray[np.float32]:
