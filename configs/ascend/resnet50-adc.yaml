@@ -13,7 +13,8 @@ app:
   run: [./main, x, logits]
 inputs:
   x:
-    file:
-      export: ["{python}", ../resnet50/export_photos.py, "{output}"]
+    images:
+      export: [sh, ../photos.sh, "{python}", "{output}"]
+    preprocessor: hf://microsoft/resnet-50
 devices:
   npu: {kind: adc, host: atlas, user: HwHiAiUser}

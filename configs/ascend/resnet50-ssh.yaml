@@ -9,8 +9,9 @@ app:
   soc_version: Ascend310P3
 inputs:
   x:
-    file:
-      export: ["{python}", ../resnet50/export_photos.py, "{output}"]
+    images:
+      export: [sh, ../photos.sh, "{python}", "{output}"]
+    preprocessor: hf://microsoft/resnet-50
 devices:
   npu: {kind: ssh, host: atlas, user: HwHiAiUser}
 sweep:

@@ -7,16 +7,12 @@ golden:
   kind: reference
   model: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
 inputs:
-  input_ids: &sentences
-    file:
-      export: ["{python}", export_tokens.py, sentences.txt, "{output}"]
-  attention_mask: *sentences
-  token_type_ids: *sentences
+  input_ids: {text: sentences.txt}
 task:
-  metrics: [metrics:embedding_cosine, metrics:paraphrases_found]
-gates:
-  metrics:
-    paraphrases_found: {drop: 0}
+  kind: embedding
+  # Two sentences have each topic, so a sentence's nearest neighbour should be its paraphrase.
+  labels: topics.txt
+  k: 1
 sweep:
   app.model:
     - hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx

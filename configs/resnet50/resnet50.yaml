@@ -1,4 +1,5 @@
-# Microsoft's ResNet-50 on eight of scikit-image's sample photos. Needs the `examples` extra.
+# Microsoft's ResNet-50 on a folder of photos. Needs the `examples` extra.
+# For your own photos, add --set inputs.x.images=FOLDER.
 name: resnet50
 dims: {N: 1}
 app:
@@ -7,10 +8,10 @@ app:
     export: ["{python}", export_model.py, "{output}"]
 inputs:
   x:
-    dtype: float32
-    shape: [N, 3, 224, 224]
-    file:
-      export: ["{python}", export_photos.py, "{output}"]
+    images:
+      export: [sh, ../photos.sh, "{python}", "{output}"]
+    preprocessor: hf://microsoft/resnet-50
+task: {kind: classification}
 profile: {warmup: 3, runs: 20}
 sweep:
   app.precision: [fp32, fp16, int8]

@@ -8,8 +8,9 @@ app:
     export: ["{python}", export_model.py, "{output}"]
 inputs:
   x:
-    file:
-      export: ["{python}", export_photos.py, "{output}"]
+    images:
+      export: [sh, ../photos.sh, "{python}", "{output}"]
+    preprocessor: hf://microsoft/resnet-50
 devices:
   host: {kind: local}
   board: {kind: ssh, host: board, python: python3}

@@ -6,9 +6,9 @@ app:
 inputs:
   x:
     shape: [1, 3, 224, 224]
-    file:
-      export: ["{python}", export_photos.py, "{output}"]
-      cwd: ../resnet50
+    images:
+      export: [sh, ../photos.sh, "{python}", "{output}"]
+    preprocessor: hf://microsoft/resnet-50
 samples: 1
 profile: {warmup: 1, runs: 3, operator_runs: 1, calibrate: false}
 sweep:
