@@ -89,8 +89,8 @@ class _ImageMaker:
 
     def _normalised(self, pixels: NDArray[Any]) -> NDArray[Any]:
         given = self.given
-        values: NDArray[Any] = (pixels * np.float64((given.scale or 1) / 255)).astype(np.float32)
-        values = (values - np.array(given.mean or 0, np.float32)) / np.array(given.std or 1, np.float32)
+        levels = (pixels * np.float64((given.scale or 1) / 255)).astype(np.float32)
+        values: NDArray[Any] = (levels - np.array(given.mean or 0, np.float32)) / np.array(given.std or 1, np.float32)
         return values
 
     def tensor(self, path: Path, placement: Placement) -> NDArray[Any]:
