@@ -60,7 +60,7 @@ def main() -> None:
         reduce = "debug reduce altered.onnx -o reduced.onnx --load-inputs tensors.json --check"
         check = "run polygraphy_debug.onnx --onnxrt --load-inputs tensors.json --load-outputs goldens.json"
         limits = ["--atol", "1e-3", "--rtol", "1e-3"]
-        settings = {"app.precision": "fp32", "samples": 1, "inputs.x.file": folder / "x.npy"}
+        settings = {"app.precision": "fp32", "samples": 1, "inputs.x": {"file": folder / "x.npy"}, "task": {}}
         settings |= {"app.model": folder / "altered.onnx", "golden.model": folder / "original.onnx"}
         for _ in range(ROUNDS):
             theirs.append(cost_of([POLYGRAPHY, *reduce.split(), POLYGRAPHY, *check.split(), *limits], folder).wall_s)

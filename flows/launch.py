@@ -41,7 +41,9 @@ def _run_flow(
         from goldrun.flows.run import start_run
 
         state = start_run(store, run_id, document, resume=resume, shared_server=shared)
-    if state.is_failed() and isinstance(mistake := state.result(raise_on_failure=False), InputError):
+    # Where an event loop runs, as in a notebook, Prefect would otherwise return a coroutine.
+    mistake = state.is_failed() and state.result(raise_on_failure=False, _sync=True)  # type: ignore[call-overload]
+    if isinstance(mistake, InputError):
         if not resume:
             forget_plan(store, run_id)
         raise mistake

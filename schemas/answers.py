@@ -13,33 +13,35 @@ class Figure:
 
     kinds: tuple[TaskKind, ...]
     #: Tables show the figure under this heading. Without one, only the case's page shows it.
-    heading: str | None = None
+    heading: str = ""
     #: Lower is better.
     is_error: bool = False
     needs_labels: bool = False
+    #: Tables write its value in this format.
+    pattern: str = ".1%"
 
 
 FIGURES = {
     "changed_answers": Figure(("classification", "detection", "segmentation", "transcription"), is_error=True),
-    "mean_kl": Figure(("classification",), "KL", is_error=True),
+    "mean_kl": Figure(("classification",), "KL", is_error=True, pattern=".2g"),
     "top_k": Figure(("classification",), "top-k", needs_labels=True),
     "same_boxes": Figure(("detection",), "same boxes"),
     "lost_boxes": Figure(("detection",), is_error=True),
     "new_boxes": Figure(("detection",), is_error=True),
     "moved_boxes": Figure(("detection",), is_error=True),
-    "box_iou": Figure(("detection",), "box IoU"),
-    "map": Figure(("detection",), "mAP", needs_labels=True),
+    "box_iou": Figure(("detection",), "box IoU", pattern=".3f"),
+    "map": Figure(("detection",), "mAP", needs_labels=True, pattern=".3f"),
     "map50": Figure(("detection",), needs_labels=True),
-    "same_pixels": Figure(("segmentation",), "same pixels"),
-    "mask_iou": Figure(("segmentation",), "mask IoU"),
-    "miou": Figure(("segmentation",), "mIoU", needs_labels=True),
+    "same_pixels": Figure(("segmentation",), "same pixels", pattern=".2%"),
+    "mask_iou": Figure(("segmentation",), "mask IoU", pattern=".3f"),
+    "miou": Figure(("segmentation",), "mIoU", needs_labels=True, pattern=".3f"),
     "same_text": Figure(("transcription",), "same text"),
     "cer_to_golden": Figure(("transcription",), "CER to golden", is_error=True),
     "wer_to_golden": Figure(("transcription",), is_error=True),
     "cer": Figure(("transcription",), "CER", is_error=True, needs_labels=True),
     "wer": Figure(("transcription",), "WER", is_error=True, needs_labels=True),
     "cosine": Figure(("embedding",)),
-    "worst_cosine": Figure(("embedding",), "worst cosine"),
+    "worst_cosine": Figure(("embedding",), "worst cosine", pattern=".5f"),
     "same_neighbours": Figure(("embedding",), "same neighbours"),
     "recall_at_k": Figure(("embedding",), "recall at k", needs_labels=True),
 }

@@ -58,7 +58,8 @@ def test_minilm_and_its_quantised_form_share_goldens(served):
     run = goldrun.run(MINILM, served.store.root, settings={"profile": QUICK})
     full, quantised = table(run, "cases")
     assert (full["status"], full["samples"], full["coverage"]) == ("passed", 16, 1)
-    assert run.cases[0].verdict.metrics["paraphrases_found"].golden == 1
+    assert [case.verdict.metrics["recall_at_k"].actual for case in run.cases] == [1, 1]
+    assert run.passed
     assert (quantised["effective_precision"], quantised["golden_cached"]) == ("int8", True)
     assert quantised["golden_hash"] == full["golden_hash"]
     assert 0.01 < quantised["output_distance"] < 0.5

@@ -86,7 +86,9 @@ class _Tally:
             if result.stored and is_float(result.stored.dtype) and result.metrics.max_ulp_error is not None:
                 self.ulps.append(result.metrics.max_ulp_error)
             self.output_elements += result.metrics.element_count
-        elif result.status != "passed":  # A task may allow another number of boxes or tokens.
+        elif result.status == "passed" and result.stored:  # A task may allow another number of boxes or tokens.
+            self.output_elements += math.prod(result.stored.shape)
+        else:
             self.outputs_usable = False
             self.has_broken_output |= result.status == "failed"
 
@@ -181,7 +183,9 @@ def reach_verdict(
         tally.add(replace(result, status="passed") if result.tensor in disputed and result.stored else result)
     outcomes = [*tally.outcomes(pairing), *_unchecked(tally, pairing), *spoilt.values()]
 
-    is_usable = tally.outputs_usable and not spoilt and bool(tally.output_elements or answers)
+    # Your own metrics need every output, where a kind needs only those that hold its answers.
+    is_whole = tally.outputs_usable and bool(tally.output_elements or answers)
+    is_usable = not spoilt and (is_whole or bool(read and not config.task.metrics))
     task = TaskCheck()
     if is_usable:
         task = check_task(config, pairing, inputs, labels, metric_code, answers)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from goldrun.schemas.answers import FIGURES, Answer
+from goldrun.schemas.answers import FIGURES, Answer, Figure
 from goldrun.schemas.records import CaseResult, RunResult, Score
 
 UNKNOWN = "-"
@@ -22,12 +22,11 @@ def status_word(case: CaseResult) -> str:
     return "waived" if case.is_waived else case.status
 
 
-def metric_headings(names: Iterable[str], kind: str | None) -> dict[str, str]:
-    """Returns a heading for each metric that tables show: the user's own, and the main ones of the task's kind."""
-    headings = {
-        name: FIGURES[name].heading if name in FIGURES and kind in FIGURES[name].kinds else name for name in names
-    }
-    return {name: heading for name, heading in headings.items() if heading}
+def shown_metrics(names: Iterable[str], kind: str | None) -> dict[str, Figure]:
+    """Returns the metrics that tables show: the user's own, and the main ones of the task's kind."""
+    built_in = {name: figure for name, figure in FIGURES.items() if kind in figure.kinds}
+    figures = {name: built_in.get(name) or Figure((), name, needs_labels=True, pattern=".4g") for name in names}
+    return {name: figure for name, figure in figures.items() if figure.heading}
 
 
 def worst_samples(worst: Iterable[Answer], sides: tuple[str, str] = ("golden", "device")) -> list[str]:
@@ -50,10 +49,11 @@ def _cells(case: CaseResult) -> dict[str, str]:
             cells["top-1 (golden)"] = _against_golden(verdict.accuracy["top1"], ".1%")
         elif "top1_agreement" in verdict.accuracy:
             cells["same top-1"] = f"{verdict.accuracy['top1_agreement'].actual:.1%}"
-        for name, heading in metric_headings(verdict.metrics, verdict.task.kind if verdict.task else None).items():
-            score, is_agreement = verdict.metrics[name], heading != name and not FIGURES[name].needs_labels
-            text = f"{score.actual:.4g}" if is_agreement else _against_golden(score, ".4g")
-            cells[heading if is_agreement else f"{heading} (golden)"] = text
+        for name, figure in shown_metrics(verdict.metrics, verdict.task.kind if verdict.task else None).items():
+            if figure.needs_labels:
+                cells[f"{figure.heading} (golden)"] = _against_golden(verdict.metrics[name], figure.pattern)
+            else:
+                cells[figure.heading] = format(verdict.metrics[name].actual, figure.pattern)
         cells["coverage"] = f"{int(verdict.coverage * 100)}%"
     return cells
 

@@ -1,5 +1,6 @@
 """Whole runs against a real Prefect server."""
 
+import asyncio
 import json
 import sys
 
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from goldrun import ConfigError
 from tests.faults.watched import at_each_stage
 from tests.project import MLP, WEIGHTS, artifact, mlp, table, wait_until
 
@@ -177,3 +179,11 @@ def test_an_interruption_leaves_no_subflow_pending(served, server_url):
     states = {each["name"]: each["state_name"] for each in flow_runs(parent_flow_run_id={"any_": [parent["id"]]})}
     assert states.pop("host seed=1") == "Crashed"
     assert states == {}
+
+
+def test_a_mistake_that_an_export_reveals_is_raised_in_a_notebook_too(served):
+    async def cell():
+        served.run(inputs={"x": {"images": {"export": ["mkdir", "{output}"]}}})
+
+    with pytest.raises(ConfigError, match="cannot hold an image"):
+        asyncio.run(cell())

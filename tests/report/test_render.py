@@ -6,11 +6,10 @@ from xml.etree import ElementTree
 import pyarrow.parquet as pq
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from goldrun.report.render import render
 from goldrun.store.layout import Store
-from tests.boards import need
 from tests.stored import case, write_report
 
 NASTY = "<img src=x onerror=alert(1)></script>*a*|[b](http://c.d) @e #1 &amp; \x1b{{7*7}}"
@@ -72,12 +71,6 @@ def report(tmp_path_factory):
     folder = write_report(store, 20, cases, tensors=tensors(), ops=operators(), timings=timings, counters=counters)
     render(store, folder, folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"), args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """Finds the sample that a name in a file of labels stands for."""
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+
+_SUFFIX = re.compile(r"\.\w*$")
 
 
 class SampleFinder:
@@ -17,10 +20,10 @@ class SampleFinder:
         parts = PurePosixPath(name.strip().replace("\\", "/")).parts
         for first in range(len(parts)):
             path = "/".join(parts[first:])
-            if found := next((each for each in (path, path.rpartition(".")[0]) if each in self._known), None):
+            if found := next((each for each in (path, _SUFFIX.sub("", path)) if each in self._known), None):
                 return found
         if len(parts) == 1:
-            for last in (parts[0], parts[0].rpartition(".")[0]):
+            for last in (parts[0], _SUFFIX.sub("", parts[0])):
                 if len(samples := self._by_last_part.get(last, [])) == 1:
                     return samples[0]
         return None

@@ -1,7 +1,7 @@
 // A task's figures, and the gallery of the samples whose answers differ most.
 
 const percent = (value) => `${100 * value}%`;
-const marked = (text, isMarked) => (isMarked ? element("mark", null, text) : text);
+const highlighted = (text, isMarked) => (isMarked ? element("mark", null, text) : text);
 
 function taskSection({ kind, reading, figures }) {
   const between = (ends) => (ends ? `${number(ends[0], 4)} to ${number(ends[1], 4)}` : "");
@@ -30,8 +30,8 @@ function answerView({ ranking, neighbours, text, boxes, mask }, { picture, size 
     const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${percent(value)}` }));
     return element("ul", null, ranking.map(([name, value]) => element("li", null, bar(value), `${share(value)} ${name}`)));
   }
-  if (neighbours) return element("ul", { class: "notes" }, neighbours.map(([name, isOwn]) => element("li", null, marked(name, isOwn))));
-  if (text) return element("p", { class: "transcript" }, text.length ? text.map((part) => marked(...part)) : hint("(nothing)"));
+  if (neighbours) return element("ul", { class: "notes" }, neighbours.map(([name, isOwn]) => element("li", null, highlighted(name, isOwn))));
+  if (text) return element("p", { class: "transcript" }, text.length ? text.map((part) => highlighted(...part)) : hint("(nothing)"));
   return element("div", { class: "frame", style: `aspect-ratio: ${size ? size[0] / size[1] : 1}` },
     picture && element("img", { src: picture, alt: "The model's input" }),
     mask && element("img", { class: "mask", src: mask, alt: "Each pixel's class. Red marks those that differ." }),

@@ -12,9 +12,9 @@ from typing import Any
 from goldrun.history.series import Series, read_series
 from goldrun.report.summary import (
     count_in_words,
-    metric_headings,
     not_checked_by_case,
     notes_by_case,
+    shown_metrics,
     shown_ms,
     worst_samples,
 )
@@ -54,8 +54,9 @@ def figures_in_words(row: Row) -> dict[str, str]:
     metrics, kind = parsed(row, "metrics") or {}, (parsed(row, "task") or {}).get("kind")
     if kind and row["top1"] is None and row["top1_agreement"] is not None:
         cells["same top-1"] = f"{row['top1_agreement']:.1%}"
-    headings = metric_headings(metrics, kind).items()
-    return cells | {heading: "NaN" if metrics[name] is None else f"{metrics[name]:.4g}" for name, heading in headings}
+    for name, figure in shown_metrics(metrics, kind).items():
+        cells[figure.heading] = "NaN" if metrics[name] is None else format(metrics[name], figure.pattern)
+    return cells
 
 
 def quotes_of(row: Row) -> list[str]:
