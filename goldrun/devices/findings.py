@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
-from goldrun.schemas.errors import GoldrunError, explain
+from goldrun.schemas.errors import ConfigError, GoldrunError, explain
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,8 @@ def attempt(subject: str, check: Callable[[], str], *, needed: bool = True) -> F
     try:
         return Finding(subject, "passed", check())
     except (GoldrunError, OSError) as error:
-        return Finding(subject, "failed" if needed else "not needed", explain(error))
+        key = f"{'.'.join(map(str, error.key))}: " if isinstance(error, ConfigError) and error.key else ""
+        return Finding(subject, "failed" if needed else "not needed", key + explain(error))
 
 
 def unused(subject: str) -> Finding:

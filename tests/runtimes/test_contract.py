@@ -91,6 +91,8 @@ def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
     config = project.config(app={"kind": "torch", "model": "net:build"}, inputs={"input": {"shape": [2]}})
     done = project.call("doctor", config)
     assert (done.exit_code, "ran a tiny model: onnxruntime" in done.stdout) == (0, True), done.output
+    done = project.call("doctor", project.config(app={"kind": "torch", "model": "net:build"}))
+    assert (done.exit_code, "inputs.input.shape: the shape is not declared" in done.stderr) == (2, True), done.output
 
 
 @pytest.mark.usefixtures("server_url")

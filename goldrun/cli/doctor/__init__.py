@@ -1,6 +1,7 @@
 """Defines `goldrun doctor`, which tests the host, the devices and their tools by using them."""
 
 import sys
+from contextlib import nullcontext
 
 import click
 
@@ -25,21 +26,23 @@ def doctor(
     \b
     Example: goldrun doctor net.yaml
     """
-    from goldrun.schemas.config.cases import expand_cases, load_document
+    from goldrun.schemas.config.cases import expand_cases, load_document, pointing_into
 
     if config is None and (devices or settings):
         raise click.UsageError("--device and --set need a CONFIG.")
-    cases = None if config is None else expand_cases(load_document(config, settings), devices)
+    document = None if config is None else load_document(config, settings)
+    cases = None if document is None else expand_cases(document, devices)
 
     from goldrun.cli.doctor.examine import examine
     from goldrun.cli.terminal import print_findings
     from goldrun.store.layout import Store
 
     findings = examine(cases, Store.at(store))
-    if as_json:
-        print_json({"findings": (found := list(findings))})
-        failed = sum(each.status == "failed" for each in found)
-    else:
-        failed = print_findings(findings)
+    with nullcontext() if document is None else pointing_into(document):
+        if as_json:
+            print_json({"findings": (found := list(findings))})
+            failed = sum(each.status == "failed" for each in found)
+        else:
+            failed = print_findings(findings)
     if failed:
         sys.exit(EXIT_INFRASTRUCTURE)
