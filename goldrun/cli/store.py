@@ -106,9 +106,10 @@ def accept(run: str, store: str | None, cases: tuple[str, ...], reason: str | No
 @store_option
 @click.option("--keep-days", metavar="N", type=click.FloatRange(0), default=14, help="[default: 14]")
 @click.option("--keep-runs", metavar="N", type=click.IntRange(0), default=3, help="However old.  [default: 3]")
+@click.option("--environments", is_flag=True, help="Also free unused ones of app.packages, which projects share.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be freed.")
 @json_option
-def gc(store: str | None, keep_days: float, keep_runs: int, dry_run: bool, as_json: bool) -> None:
+def gc(store: str | None, keep_days: float, keep_runs: int, environments: bool, dry_run: bool, as_json: bool) -> None:
     """Free old runs' dumps and logs, and builds that have not been used lately.
 
     Reports and approved goldens are never touched.
@@ -116,13 +117,17 @@ def gc(store: str | None, keep_days: float, keep_runs: int, dry_run: bool, as_js
     \b
     Example: goldrun gc --keep-days 7
     """
+    from goldrun.runtimes.unused_environments import free_environments
     from goldrun.store.gc import collect_garbage
 
     freed = collect_garbage(Store.at(store), keep_days, keep_runs, dry_run=dry_run)
+    sizes = free_environments(keep_days, dry_run=dry_run) if environments else []
+    freed.bytes += sum(sizes)
     if as_json:
-        print_json(vars(freed) | {"dry_run": dry_run})
+        print_json(vars(freed) | {"dry_run": dry_run} | ({"environments": len(sizes)} if environments else {}))
         return
     what = f"artifacts of runs: {freed.runs}, cache entries: {freed.cache_entries}"
+    what += f", environments: {len(sizes)}" if environments else ""
     say(f"{'Would free' if dry_run else 'Freed'} {freed.bytes / 2**20:,.1f} MB ({what}).")
     if freed.busy:
         say("A run is in progress, so the cache was left alone.")

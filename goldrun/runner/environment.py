@@ -5,6 +5,7 @@ An environment is made once for each Python and list of packages, and is shared 
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -17,17 +18,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
-#: This file is written last. A folder that lacks it is what an interrupted install left.
-_READY = "goldrun-packages.json"
+#: This file is written last, and touched at each use. A folder that lacks it is what an interrupted install left.
+READY_FILE = "goldrun-packages.json"
 _PIP_SOURCES = re.compile(r"index-url|find-links|no-index|constraint")
 _UV_SOURCES = re.compile(r"UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|CONFIG_FILE|OFFLINE)")
 
 
-def _folder_for(wanted: dict[str, Any]) -> Path:
+def environments_folder() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    root = Path(os.environ.get("GOLDRUN_ENVIRONMENTS") or Path(caches, "goldrun", "environments"))
+    return Path(os.environ.get("GOLDRUN_ENVIRONMENTS") or Path(caches, "goldrun", "environments")).absolute()
+
+
+def _folder_for(wanted: dict[str, Any]) -> Path:
     key = json.dumps([wanted, sys.version, sys.base_prefix, platform.machine()], sort_keys=True)
-    return root.absolute() / hashlib.sha256(key.encode()).hexdigest()[:16]
+    return environments_folder() / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
 def _uv() -> str | None:
@@ -58,18 +62,20 @@ def _install(folder: Path, wanted: dict[str, Any]) -> None:
         if subprocess.run(step, env=variables, cwd=folder.parent).returncode:
             shutil.rmtree(folder, ignore_errors=True)
             sys.exit(f"{Path(step[0]).name} could not install app.packages. The lines above say why.")
-    (folder / _READY).write_text(json.dumps(wanted))
+    (folder / READY_FILE).write_text(json.dumps(wanted))
 
 
 def prepare(choices: list[dict[str, Any]]) -> Path:
     """Returns the first of the environments that is there already, or else makes the last."""
     for folder in map(_folder_for, choices):
-        if (folder / _READY).exists():
+        if (folder / READY_FILE).exists():
+            with contextlib.suppress(OSError):  # It may be another user's, or on a read-only disk.
+                os.utime(folder / READY_FILE)
             return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with folder.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / _READY).exists():
+        if not (folder / READY_FILE).exists():
             shutil.rmtree(folder, ignore_errors=True)
             _install(folder, choices[-1])
     return folder

@@ -1,13 +1,17 @@
 """`app.packages` gives a runtime an environment of its own."""
 
+import functools
 import json
+import os
 import shutil
 import sys
+import time
 import zipfile
 
 import onnxruntime
 import pytest
 
+from goldrun.runner.environment import READY_FILE, prepare
 from goldrun.runtimes.environments import Environment, Toolchain
 from goldrun.schemas.errors import BuildError
 from tests.project import table
@@ -52,6 +56,25 @@ def test_it_is_made_once_from_the_users_own_index_with_the_rest_of_the_toolchain
         with pytest.raises(BuildError, match="uv could not install"):
             _ = Environment(toolchain, ["engine==3.0"], 300).versions
         assert len([path for path in environments.iterdir() if path.is_dir()]) == 1
+
+
+def test_gc_frees_an_environment_that_was_not_used_lately_if_it_is_asked_to(project, environments, monkeypatch):
+    write_wheel(index := project.folder / "index", "engine", "1.0")
+    for name, value in {"UV_OFFLINE": 1, "UV_FIND_LINKS": index, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index}.items():
+        monkeypatch.setenv(name, str(value))
+    wanted = [[{"packages": packages, "bare": []}] for packages in ([], ["engine"])]
+    used, unused = map(prepare, wanted)
+    (foreign := environments / ("0" * 16)).mkdir()
+    foreign.with_suffix(".lock").touch()
+    for path in (used / READY_FILE, unused / READY_FILE, foreign):
+        os.utime(path, (time.time() - 20 * 86_400,) * 2)
+    prepare(wanted[0])
+    project.store.create()
+    gc = functools.partial(project.call, "gc", "--store", project.store.root)
+    assert "environments" not in gc().stdout
+    assert "environments: 1" in gc("--environments", "--dry-run").stdout
+    assert "environments: 1" in gc("--environments", "--keep-days", "0").stdout
+    assert [path.exists() for path in (used, unused, foreign)] == [True, False, True]
 
 
 @pytest.mark.install
