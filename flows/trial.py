@@ -10,8 +10,10 @@ from prefect import flow
 
 from goldrun.devices.kinds import leasing, site_of
 from goldrun.flows.interruptions import unmasking_interruptions
+from goldrun.models.recipe import recipe_of
 from goldrun.runtimes.context import context_of
-from goldrun.schemas.errors import GoldrunError, exit_code_of, explain
+from goldrun.runtimes.refusals import TappedBuildError, refused_taps
+from goldrun.schemas.errors import ExecutionError, GoldrunError, exit_code_of, explain
 from goldrun.schemas.plans import CasePlan, Evidence, Lease, Measured, Saved, Trial
 from goldrun.schemas.records import Batch, Build, Verdict
 from goldrun.store.results import folder_of, scratch_of
@@ -23,6 +25,8 @@ from goldrun.tasks.deploy import deploy
 from goldrun.tasks.profile import count, dump_tensors, time_app, time_in_turns, time_operators
 
 OWN_TRIAL = "measure"
+_NARROWING = "narrow-taps"
+_DUMPING_FAILS = "That was the tapped build. To check only the build that ships, set profile.dump_samples to 0."
 
 
 class TrialError(GoldrunError):
@@ -68,14 +72,58 @@ def lease_for(plan: CasePlan, purpose: str) -> Iterator[Lease]:
         yield lease
 
 
+def _tapped(purpose: str, trial: Trial, left_out: dict[str, str]) -> Build:
+    assert trial.dump
+    plan, scratch = trial.plan, scratch_of(trial.plan)
+    # The case's own tapped build is worth caching. Each further trial has other taps.
+    own = plan if purpose == OWN_TRIAL else replace(plan, build_cache=plan.build_cache or trial.folder / "cache")
+    return build_tapped(own, trial.inputs, Saved.of(trial.dump, scratch), Saved.of(left_out, scratch))
+
+
+def _failing_taps(trial: Trial, build: Build, tapped: Build, held: Lease | None) -> dict[str, str]:
+    """Finds the taps on which the device fails, with a trial for each set. There are none if it fails without any."""
+    plan, own = trial.plan, recipe_of(build).outputs
+    taps = [name for name in recipe_of(tapped).points if name not in own]
+    with nullcontext(held) if held else lease_for(plan, _NARROWING) as lease:
+
+        def dump(kept: list[str]) -> None:
+            with trial_folder(plan) as folder:
+                each = Trial(plan, trial.inputs, folder, dump=trial.dump)
+                fewer = _tapped(_NARROWING, each, tapped.untapped | dict.fromkeys(set(taps).difference(kept), ""))
+                try:
+                    trial_flow(_NARROWING, Saved.of(each, scratch_of(plan)), build, lease, fewer)
+                except TrialError as error:
+                    raise error.__cause__ or error from None
+
+        try:
+            dump([])
+        except TappedBuildError:
+            return {}
+        return refused_taps(taps, dump)
+
+
 def run_trial(purpose: str, trial: Trial, build: Build, held: Lease | None = None) -> Measured:
-    """Runs a trial as a subflow. If its dumps need a build of their own, that is made first."""
-    plan, scratch, tapped = trial.plan, scratch_of(trial.plan), None
-    if trial.dump and context_of(plan).app.dumps_from_another_build:
-        # The case's own tapped build is worth caching. Each further trial has other taps.
-        own = plan if purpose == OWN_TRIAL else replace(plan, build_cache=plan.build_cache or trial.folder / "cache")
-        tapped = build_tapped(own, trial.inputs, Saved.of(trial.dump, scratch))
-    return trial_flow(purpose, Saved.of(trial, scratch), build, held, tapped)
+    """Runs a trial as a subflow. If its dumps need a build of their own, that is made first.
+
+    If that build fails on the device, the trial is run again without the taps that are to blame.
+    """
+    saved = Saved.of(trial, scratch_of(trial.plan))
+    if not (trial.dump and (app := context_of(trial.plan).app).dumps_from_another_build):
+        return trial_flow(purpose, saved, build, held, None)
+    tapped = _tapped(purpose, trial, app.failing_taps)
+    try:
+        return trial_flow(purpose, saved, build, held, tapped)
+    except TrialError as error:
+        if not isinstance(error.__cause__, TappedBuildError):
+            raise
+        try:
+            failing = _failing_taps(trial, build, tapped, held)
+        except GoldrunError as other:
+            raise TrialError(other, error.measured) from other
+        if not failing:
+            raise TrialError(ExecutionError(f"{error}\n{_DUMPING_FAILS}"), error.measured) from error.__cause__
+    app.failing_taps |= failing
+    return trial_flow(purpose, saved, build, held, _tapped(purpose, trial, tapped.untapped | failing))
 
 
 @contextmanager

@@ -164,6 +164,10 @@ class Batch:
     tensors: tuple[str, ...] | None = None
 
 
+#: A tensor that is absent for this reason is no part of the build's work, so it does not count against the coverage.
+FOLDED_AWAY = "no input's values affect it, so converters fold it away"
+
+
 @dataclass(frozen=True)
 class RawDumps:
     """Tensors as an execution left them on the host."""

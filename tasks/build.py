@@ -26,6 +26,7 @@ def build_app(plan: CasePlan, inputs: InputSet) -> Build:
 
 
 @stage("build-tapped")
-def build_tapped(plan: CasePlan, inputs: InputSet, batch: Saved[Batch]) -> Build:
-    """Builds the model with the batch's tensors as further outputs."""
-    return _keeping_log(plan, context_of(plan).app.build_tapped(inputs, batch.read()), "convert-tapped")
+def build_tapped(plan: CasePlan, inputs: InputSet, batch: Saved[Batch], left_out: Saved[dict[str, str]]) -> Build:
+    """Builds the model with the batch's tensors as further outputs, but for those that are `left_out`."""
+    build = context_of(plan).app.build_tapped(inputs, batch.read(), left_out.read())
+    return _keeping_log(plan, build, "convert-tapped")

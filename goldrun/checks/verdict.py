@@ -18,7 +18,7 @@ from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.outcomes import Outcome
 from goldrun.schemas.plans import SourceFile
-from goldrun.schemas.records import Speed, Verdict
+from goldrun.schemas.records import FOLDED_AWAY, Speed, Verdict
 from goldrun.tensors.kernel import default_kernel
 from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.metrics import measure
@@ -51,6 +51,7 @@ class _Tally:
     skipped: dict[str, str] = field(default_factory=dict)
     deciding: dict[str, None] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)
+    folded: set[str] = field(default_factory=set)
     distances: list[float] = field(default_factory=list)
     ulps: list[float] = field(default_factory=list)
     failing_samples: dict[int, None] = field(default_factory=dict)
@@ -64,6 +65,8 @@ class _Tally:
     def add(self, result: TensorResult) -> None:
         if result.metrics:
             self.compared.add(result.tensor)
+        if result.reason == FOLDED_AWAY:
+            self.folded.add(result.tensor)
         if result.gated and result.status == "passed":
             self.deciding[result.tensor] = None
         if result.gated and result.status == "failed":
@@ -202,7 +205,7 @@ def reach_verdict(
         )
     inaccurate = any(each.status == "failed" for each in outcomes)
 
-    coverage = len(tally.compared) / max(len(pairing.names), 1)
+    coverage = len(tally.compared) / max(len(pairing.names) - len(tally.folded - tally.compared), 1)
     outcomes += speed_outcomes(config.gates, speed) + coverage_outcomes(config.gates, coverage)
 
     dump_distance, differing = _dumps_against_outputs(pairing)

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from goldrun.models.modules import matches_nothing, modules_of, results_of
@@ -43,6 +43,8 @@ class CaseApp:
     def __init__(self, config: AppConfig, runtime: Runtime, model: Model | None, reference: Model | None) -> None:
         self.runtime, self.capabilities = runtime, runtime.capabilities
         self._config, self._choice, self._model, self._reference = config, config.chosen_model(), model, reference
+        #: The device has failed on these taps, for these reasons. The case's later builds leave them out.
+        self.failing_taps: dict[str, str] = {}
 
     def describe(self) -> ModelFacts | None:
         """Returns the facts of the app's own model. Raises ConfigError for settings that cannot work with it."""
@@ -111,9 +113,10 @@ class CaseApp:
         """It does if the runtime has no dumps of its own, or if the tensors lie in functions, branches or loops."""
         return not self.capabilities.own_dumps or bool(self._model and self._model.describe().has_inner_graphs)
 
-    def build_tapped(self, inputs: InputSet, batch: Batch) -> Build:
-        tensors = self._tensors_of(batch) or ()
-        taps = () if self.capabilities.own_dumps else tensors
+    def build_tapped(self, inputs: InputSet, batch: Batch, left_out: Mapping[str, str] | None = None) -> Build:
+        """`left_out` has the reason for each tensor of the app's own model that is not to be tapped."""
+        tensors, left_out = self._tensors_of(batch) or (), left_out or {}
+        taps = () if self.capabilities.own_dumps else tuple(name for name in tensors if name not in left_out)
 
         def export(kept: Sequence[str]) -> Exported:
             exported = self._export(inputs, tuple(kept), unfolded=bool(tensors))
@@ -121,7 +124,8 @@ class CaseApp:
             return exported
 
         if isinstance(self.runtime, TappingRuntime):
-            return self.runtime.build_with_taps(export, taps, inputs)
+            build = self.runtime.build_with_taps(export, taps, inputs)
+            return replace(build, untapped={**build.untapped, **left_out})
         return self.runtime.build(self._export(inputs, taps, unfolded=bool(tensors)), inputs)
 
     def time(self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig) -> tuple[Timing, RawDumps]:

@@ -13,11 +13,11 @@ from goldrun.models.onnx.fixed_shapes import fix_shapes
 from goldrun.models.recipe import RECIPE_FILE, recipe_of
 from goldrun.runtimes.base import OWN_FOLDER, ExecutingByKind
 from goldrun.runtimes.orientation import Orienter
-from goldrun.runtimes.refusals import refused_taps
+from goldrun.runtimes.refusals import TappedBuildError, refused_taps
 from goldrun.schemas.errors import BuildError, ExecutionError, first_few
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Request
 from goldrun.schemas.interfaces import CommandResult, Model, Site
-from goldrun.schemas.records import Build, InputSet
+from goldrun.schemas.records import FOLDED_AWAY, Build, InputSet
 from goldrun.schemas.tensors import Shape
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, folder_digests
@@ -25,8 +25,6 @@ from goldrun.system.locks import host_work
 from goldrun.tensors.manifest import TensorFolder
 
 _LOG_FILE = "convert.log"
-_TAPPED_FAILS = "That was the tapped build. To check only the build that ships, set profile.dump_samples to 0."
-_FOLDED = "no input's values affect it, so converters fold it away"
 
 
 @dataclass(frozen=True)
@@ -110,7 +108,7 @@ class ConvertingRuntime(ExecutingByKind):
         """Builds with as many of the taps as the converter takes. Which those are is cached too."""
         network = Network(self.model.graph())
         constant = (network.fixed | set(network.shape_tensors)) - set(network.outputs)
-        untapped = {name: _FOLDED for name in taps if name in constant}
+        untapped = {name: FOLDED_AWAY for name in taps if name in constant}
         whole = export(wanted := [name for name in taps if name not in untapped])
         recipe = recipe_of(whole.build)
         own_outputs = {spec.name for spec in whole.facts.outputs}
@@ -136,7 +134,7 @@ class ConvertingRuntime(ExecutingByKind):
         except ExecutionError as error:
             if not isinstance(request, Dump):
                 raise
-            raise ExecutionError(f"{error}\n{_TAPPED_FAILS}") from error
+            raise TappedBuildError(str(error)) from error
         if not execution.tensors.tensors:
             return execution
         with host_work():

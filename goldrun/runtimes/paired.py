@@ -1,6 +1,6 @@
 """An app whose model was exported from the source that the goldens come from, and has tensor names of its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from goldrun.models.export_check import ExportCheck
@@ -37,8 +37,8 @@ class PairedApp(CaseApp):
             tensors=() if batch.tensors == () else tuple(filter(wanted.__contains__, self._model.unfolded().tensors)),
         )
 
-    def build_tapped(self, inputs: InputSet, batch: Batch) -> Build:
-        return super().build_tapped(inputs, self._in_own_names(batch))
+    def build_tapped(self, inputs: InputSet, batch: Batch, left_out: Mapping[str, str] | None = None) -> Build:
+        return super().build_tapped(inputs, self._in_own_names(batch), left_out)
 
     def dump(self, site: Site, build: Build, inputs: InputSet, batch: Batch) -> RawDumps:
         dumps = super().dump(site, build, inputs, self._in_own_names(batch))

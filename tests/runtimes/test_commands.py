@@ -43,6 +43,21 @@ def test_taps_that_the_converter_refuses_or_crashes_on_are_left_out_and_the_faul
     assert "converting 5 outputs" in (logs_of(run) / "convert-tapped.log").read_text()
 
 
+def test_a_tap_that_crashes_the_build_on_the_device_is_left_out_and_the_fault_is_still_named(served):
+    keys = {"app": write_onnx(served, "model", 1.2), "golden": write_onnx(served, "right")}
+    run = run_on(served, vendor(run=["crash=f"]), **keys)
+    ((tensor, reason),) = {(row["tensor"], row["reason"]) for row in table(run, "tensors", status="not_dumped")}
+    assert (tensor, reason.startswith("the build fails on the device when it is tapped")) == ("f", True)
+    assert (run.cases[0].verdict.coverage, [each.operator for each in run.cases[0].culprits]) == (6 / 7, ["conv2"])
+
+
+def test_tensors_that_only_work_out_a_shape_do_not_count_against_the_coverage(served):
+    served.model("g (float[N, 3, 8, 8] x) => (float[N, 3, 8, 8] y) { s = Shape(x) a = Relu(x) y = Reshape(a, s) }")
+    run = run_on(served, vendor())
+    assert {row["tensor"] for row in table(run, "tensors", status="not_dumped")} == {"s"}
+    assert (run.passed, run.cases[0].verdict.coverage) == (True, 1)
+
+
 def test_a_fault_that_a_tap_hides_is_hunted_down(served):
     write_onnx(served, "model")
     (case,) = run_on(served, vendor("fuse=w1")).cases
