@@ -20,6 +20,7 @@ from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.executions import Calibration, Exported, Round, Turns
 from goldrun.schemas.interfaces import Model, Site
+from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, InputSet, RawDumps, Timing
 from goldrun.store.cache import Cache
 
@@ -99,6 +100,22 @@ class RunnerRuntime(ExecutingByKind):
         sides = [self._loading(*side) for side in (old, new)]
         asked = {"sides": sides, "rounds": request.rounds, "seconds": request.seconds, "warmup": request.warmup}
         return [Round(**each) for each in self._run(*old, "turns", asked)[1]["rounds"]]
+
+
+class ProfilingRuntime(RunnerRuntime):
+    """Its engine times the operators, in an execution that is left out if the config asks for no such runs."""
+
+    @abstractmethod
+    def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
+        """Returns the mean inference in the engine's profile, after the first `warmup`."""
+
+    def profile_operators(
+        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
+    ) -> OperatorProfile | None:
+        if not profile.operator_runs:
+            return None
+        path, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
+        return self.read_profile(path, warmup, inputs)
 
 
 class EngineRuntime(RunnerRuntime):

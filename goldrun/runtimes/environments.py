@@ -11,6 +11,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 from goldrun.runner.host import runner_command, runner_files
+from goldrun.runtimes.interpreters import find_python
 from goldrun.schemas.errors import BuildError, ConfigError
 from goldrun.system.process import run_process
 from goldrun.system.progress import log
@@ -34,6 +35,10 @@ class Toolchain:
     bare: tuple[str, ...] = ()
     #: In an environment, these get the version that goldrun has, since they read files that it writes.
     like_goldrun: tuple[str, ...] = ()
+    #: The converter pins its own version of the device's packages, so executions get an environment without it.
+    converts_apart: bool = False
+    #: The converter needs this version of Python or a later one.
+    least_python: tuple[int, int] = (3, 0)
 
 
 def package_name(requirement: str) -> str:
@@ -59,6 +64,8 @@ class Environment:
         others = [name for name in ("numpy", *toolchain.on_device, *toolchain.on_host) if name not in named]
         others = [_as_installed(name) if name in toolchain.like_goldrun else name for name in others]
         wanted = [x for x in (*self.packages, *others) if on_host or package_name(x) not in toolchain.on_host]
+        if on_host and toolchain.converts_apart:
+            wanted = [each for each in wanted if package_name(each) not in toolchain.on_device]
         bare = sorted(each for each in wanted if package_name(each) in toolchain.bare)
         return {"packages": sorted(set(wanted).difference(bare)), "bare": bare}
 
@@ -68,9 +75,24 @@ class Environment:
 
     def enclosing(self, command: Sequence[str], own_python: str) -> list[str]:
         """Returns a device's command that first enters the environment. It starts beside the runner's files."""
-        choices = [self._wanted(on_host=True), self._wanted(on_host=False)]
+        choices = [self._wanted(on_host=False)]
+        if not self.toolchain.converts_apart:
+            choices.insert(0, self._wanted(on_host=True))
         entering = [*runner_command(own_python, "environment"), json.dumps(choices)] if self.packages else []
         return [*entering, *command]
+
+    def _prepare(self, base_python: str, wanted: dict[str, list[str]]) -> str:
+        """Returns the Python of an environment on the host, which it makes if that is not there yet."""
+        with tempfile.TemporaryDirectory(prefix="goldrun-environment-") as scratch:
+            for name, content in runner_files({}, ()).items():
+                Path(scratch, name).write_bytes(content)
+            entering = [*runner_command(base_python, "environment"), json.dumps([wanted])]
+            asking = ["python", "-c", "import sys; open('python', 'w').write(sys.executable)"]
+            result = run_process([*entering, *asking], cwd=Path(scratch), timeout_s=self._timeout_s)
+            if result.exit_code:
+                problem = f"Installing {', '.join(self.packages)} {result.complaint()}"
+                raise BuildError(problem).with_log("packages", result.output)
+            return Path(scratch, "python").read_text()
 
     @cached_property
     def host_python(self) -> str:
@@ -78,16 +100,17 @@ class Environment:
         if not self.packages:
             return sys.executable
         log.info("preparing an environment with %s", ", ".join(self.packages))
-        with tempfile.TemporaryDirectory(prefix="goldrun-environment-") as scratch:
-            for name, content in runner_files({}, ()).items():
-                Path(scratch, name).write_bytes(content)
-            entering = [*runner_command(sys.executable, "environment"), json.dumps([self._wanted(on_host=True)])]
-            asking = ["python", "-c", "import sys; open('python', 'w').write(sys.executable)"]
-            result = run_process([*entering, *asking], cwd=Path(scratch), timeout_s=self._timeout_s)
-            if result.exit_code:
-                problem = f"Installing {', '.join(self.packages)} {result.complaint()}"
-                raise BuildError(problem).with_log("packages", result.output)
-            return Path(scratch, "python").read_text()
+        if self.toolchain.converts_apart:  # An install belongs to the build's time limit, and not to an execution's.
+            self._prepare(sys.executable, self._wanted(on_host=False))
+        return self._prepare(self._base_python, self._wanted(on_host=True))
+
+    @cached_property
+    def _base_python(self) -> str:
+        if python := find_python(self.toolchain.least_python):
+            return python
+        least = ".".join(map(str, self.toolchain.least_python))
+        problem = f"{self.toolchain.on_host[0]} needs Python {least} or later, and none was found."
+        raise ConfigError(f"{problem} Put a python{least} on the PATH.", key=("app", "packages"))
 
     @cached_property
     def versions(self) -> Mapping[str, str]:
@@ -103,6 +126,7 @@ class Environment:
 
     def require_toolchain(self) -> None:
         """Raises ConfigError if the host lacks a part of it, unless the config has goldrun install that."""
+        _ = self._base_python
         needed = (*self.toolchain.on_device, *self.toolchain.on_host)
         missing = [] if self.packages else [name for name in needed if not any(distributions(name=name))]
         if missing:

@@ -93,8 +93,10 @@ def test_mistakes_in_a_ready_file_s_config_are_explained(project):
     assert "is not a LiteRT" in project.mistake(app=app | {"model": str(project.model())}, golden=golden)
 
 
-def test_an_onnx_model_is_refused_with_the_ways_that_are_left(project):
-    assert "hold the result against it in a `tflite` app" in project.mistake(app={"runtime": "litert"})
+def test_an_onnx_model_gets_the_line_that_installs_its_own_converter(project):
+    assert "add `packages: [onnx2tf==" in project.mistake(app={"runtime": "litert"})
+    app = {"runtime": "litert", "packages": ["litert-torch"]}
+    assert "app.packages: litert-torch cannot convert an ONNX model" in project.mistake(app=app)
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("litert_torch")), reason="the converter is installed")

@@ -86,6 +86,8 @@ class _InHalves:
     def __init__(self, path: Path, threads: int) -> None:
         from ai_edge_litert import compiled_model as api
 
+        if not hasattr(api, "CpuOptions"):
+            raise Refusal(f"ai-edge-litert {version('ai-edge-litert')} cannot compute in float16. Use 2.3 or later.")
         cpu = api.CpuOptions(num_threads=threads, xnnpack_flags=FORCE_FP16)
         options = api.Options(hardware_accelerators=api.HardwareAccelerator.CPU, cpu_options=cpu)
         self.model = api.CompiledModel.from_file(str(path), options=options)

@@ -13,14 +13,14 @@ from goldrun.models.signatures import other_kind_of_file
 from goldrun.models.workload import counted_nodes
 from goldrun.runner.host import runner_command, runner_files
 from goldrun.runtimes.base import OWN_FOLDER
-from goldrun.runtimes.engines import RunnerRuntime
+from goldrun.runtimes.engines import ProfilingRuntime
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.litert.ports import Port, paired, sized, spec_of, takes_channels_last
 from goldrun.runtimes.litert.runtime import ENGINE_MODULES
 from goldrun.runtimes.orientation import Orienter
 from goldrun.runtimes.xnnpack import read_kernel_times
 from goldrun.schemas.config.apps import ModelAppConfig, TfliteAppConfig
-from goldrun.schemas.config.root import Config, ProfileConfig
+from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import BuildError, ConfigError
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Request
@@ -46,7 +46,7 @@ def _point(name: str, port: Port) -> DumpPoint:
     return DumpPoint(name, Quantisation((port["scale"],), (port["zero_point"],)) if port["scale"] else None)
 
 
-class ReadyLiteRt(RunnerRuntime):
+class ReadyLiteRt(ProfilingRuntime):
     """With goldens from a model, its inputs and outputs take that model's names and order of axes."""
 
     toolchain = Toolchain("litert", ("ai-edge-litert",))
@@ -165,13 +165,8 @@ class ReadyLiteRt(RunnerRuntime):
     def own_settings(self, build: Build) -> dict[str, Any]:
         return {"forces_fp16": self._config.precision == "fp16"}
 
-    def profile_operators(
-        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
-    ) -> OperatorProfile | None:
-        if not profile.operator_runs:
-            return None
-        times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        return read_kernel_times(times, warmup, counted_nodes(self._reference, inputs, self._cache))
+    def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
+        return read_kernel_times(path, warmup, counted_nodes(self._reference, inputs, self._cache))
 
     def execute(self, site: Site, build: Build, request: Request) -> Execution:
         unpaired = dict[str, str]()

@@ -1,29 +1,49 @@
-"""LiteRT takes an exported program through litert-torch."""
+"""LiteRT takes an exported program through litert-torch, and an ONNX file through onnx2tf."""
 
 from importlib.metadata import distributions
+from typing import ClassVar
 
-from goldrun.runtimes.environments import Toolchain
-from goldrun.runtimes.from_pytorch import FromPyTorchRuntime
+from goldrun.runtimes.delegating import DelegatingRuntime
+from goldrun.runtimes.environments import Toolchain, package_name
+from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import ConfigError
+from goldrun.schemas.interfaces import Model
+from goldrun.store.cache import Cache
 
 ENGINE_MODULES = ("goldrun.runtimes.litert.engine", "goldrun.runtimes.litert.profiler")
-_NO_CONVERTER = (
-    "needs litert-torch to convert, whose pins conflict with goldrun's. "
-    "Give it an environment of its own: add `packages: [litert-torch==0.10.0]` to the app."
-)
+#: Each format has its converter, in the version that goldrun was tested with.
+_CONVERTERS = {"pt2": "litert-torch==0.10.0", "onnx": "onnx2tf==2.6.9"}
 
 
-class LiteRt(FromPyTorchRuntime):
+class LiteRt(DelegatingRuntime):
     toolchain = Toolchain("litert", ("ai-edge-litert",), on_host=("litert-torch", "torch"), like_goldrun=("torch",))
-    converter = "goldrun.runtimes.litert.converter"
-    modules = ENGINE_MODULES
-    advice_for_onnx = (
-        "Name its source in a `torch` app. Or convert it yourself, as with onnx2tf, "
-        "and hold the result against it in a `tflite` app."
-    )
+    converter = "goldrun.runtimes.litert.from_program"
+    modules = (*ENGINE_MODULES, "goldrun.runtimes.litert.finishing")
+    source_title: ClassVar[str] = "a PyTorch model"
+
+    def __new__(cls, config: Config, cache: Cache, model: Model | None) -> "LiteRt":
+        """An ONNX model gets the subclass."""
+        choice = config.app.chosen_model()
+        return super().__new__(LiteRtFromOnnx if choice and choice.kind == "onnx" else cls)
 
     def describe(self) -> None:
-        self.require_program()
-        if not (self.app.packages or any(distributions(name="litert-torch"))):
-            raise ConfigError(_NO_CONVERTER, key=("app", "runtime"))
+        line, named = _CONVERTERS[self.source_format], set(map(package_name, self.app.packages))
+        converter = package_name(line)
+        for other in named.intersection(map(package_name, _CONVERTERS.values())) - {converter}:
+            raise ConfigError(f"{other} cannot convert {self.source_title}. Use {line}.", key=("app", "packages"))
+        if not (named or any(distributions(name=converter))):
+            problem = f"needs {converter} to convert {self.source_title}, and its pins conflict with goldrun's."
+            advice = f"Give it an environment of its own: add `packages: [{line}]` to the app."
+            raise ConfigError(f"{problem} {advice}", key=("app", "runtime"))
         super().describe()
+
+
+class LiteRtFromOnnx(LiteRt):
+    """onnx2tf pins a LiteRT that has no operator times and no float16, so the build runs in another environment."""
+
+    toolchain = Toolchain(
+        "litert", ("ai-edge-litert",), ("onnx2tf", "ai-edge-quantizer"), converts_apart=True, least_python=(3, 12)
+    )
+    converter = "goldrun.runtimes.litert.from_onnx"
+    source_format, source_title = "onnx", "an ONNX model"
+    channels_last = None

@@ -1,16 +1,16 @@
 """ncnn takes a float32 model through pnnx, and stores narrower floats by itself."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from goldrun.models.workload import counted_nodes
+from goldrun.runtimes.engines import ProfilingRuntime
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.ncnn.profile import read_layer_times
 from goldrun.runtimes.toolchains import ToolchainRuntime
-from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Capabilities, Exported
-from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
@@ -20,7 +20,7 @@ _HALF_WEIGHTS = (
 )
 
 
-class Ncnn(ToolchainRuntime):
+class Ncnn(ToolchainRuntime, ProfilingRuntime):
     toolchain = Toolchain("ncnn", on_device=("ncnn",), on_host=("pnnx",), bare=("pnnx",))
     converter = "goldrun.runtimes.ncnn.converter"
     modules = ("goldrun.runtimes.ncnn.engine",)
@@ -49,10 +49,5 @@ class Ncnn(ToolchainRuntime):
         options = self.app.provider_options.items()
         return {"provider_options": {name: x if isinstance(x, bool) else int(x) for name, x in options}}
 
-    def profile_operators(
-        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
-    ) -> OperatorProfile | None:
-        if not profile.operator_runs:
-            return None
-        times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        return read_layer_times(times, warmup, counted_nodes(self.model, inputs, self.cache))
+    def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
+        return read_layer_times(path, warmup, counted_nodes(self.model, inputs, self.cache))

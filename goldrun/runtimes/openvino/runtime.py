@@ -1,12 +1,12 @@
 """OpenVINO takes a float32 model, and lowers a float precision by itself."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from goldrun.runtimes.engines import EngineRuntime
+from goldrun.runtimes.engines import EngineRuntime, ProfilingRuntime
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.openvino.profile import read_counters
-from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Calibration, Capabilities
@@ -15,7 +15,7 @@ from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
 
-class OpenVino(EngineRuntime):
+class OpenVino(EngineRuntime, ProfilingRuntime):
     modules = ("goldrun.runtimes.openvino.engine",)
     toolchain = Toolchain("openvino", on_device=("openvino",))
 
@@ -40,13 +40,8 @@ class OpenVino(EngineRuntime):
         options = self.app.provider_options.items()
         return {"provider_options": {key: ("NO", "YES")[x] if isinstance(x, bool) else x for key, x in options}}
 
-    def profile_operators(
-        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
-    ) -> OperatorProfile | None:
-        if not profile.operator_runs:
-            return None
-        counters, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        return read_counters(counters, warmup)
+    def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
+        return read_counters(path, warmup)
 
     def calibration(self, site: Site, build: Build, precision: Precision) -> Calibration:
         return replace(super().calibration(site, build, precision), precision="int8" if precision == "int8" else "fp32")

@@ -1,4 +1,4 @@
-"""Converts an exported program with litert-torch, quantises it with AI Edge Quantizer, and tries the result."""
+"""Makes a build of the float file that either converter wrote: quantises it, names its ports, and tries it."""
 
 from __future__ import annotations
 
@@ -7,10 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-import litert_torch
 import numpy as np
-import torch
-from ai_edge_litert.tools import flatbuffer_utils
 
 from goldrun.runner import Refusal
 from goldrun.runtimes.litert.engine import MODEL_FILE, PORTS_FILE, Engine, ports_of
@@ -37,6 +34,8 @@ def _merge_equal_outputs(path: Path) -> dict[str, str]:
     first: dict[int, str] = {}
     keys = {port["key"]: first.setdefault(port["index"], port["key"]) for port in ports_of(path)["outputs"]}
     if len(first) < len(keys):
+        from ai_edge_litert.tools import flatbuffer_utils
+
         model = flatbuffer_utils.read_model(str(path))
         signature = model.signatureDefs[0]
         signature.outputs = [each for each in signature.outputs if each.name.decode() in first.values()]
@@ -46,8 +45,8 @@ def _merge_equal_outputs(path: Path) -> dict[str, str]:
 
 
 def _failure_to_run(request: dict[str, Any], arrays: dict[str, Any]) -> str | None:
-    try:
-        engine = Engine(dict(request, folder=request["output"], mode="dump", threads=1))
+    try:  # The LiteRT that a converter pins may be too old to force float16.
+        engine = Engine(dict(request, folder=request["output"], mode="dump", threads=1, forces_fp16=False))
         engine.load([])
         engine.fetch(engine.feed(arrays), request["outputs"])
     except Exception as error:  # LiteRT raises all kinds.
@@ -55,27 +54,21 @@ def _failure_to_run(request: dict[str, Any], arrays: dict[str, Any]) -> str | No
     return None
 
 
-def convert(request: dict[str, Any]) -> None:
-    output, names, samples = Path(request["output"]), request["input_names"], request["samples"]
-    path, first = output / MODEL_FILE, {name: np.load(samples[0][name]) for name in names}
-    module = torch.export.load(request["model"]).module(check_guards=False)
-    for each in module.modules():
-        each.training = False  # The mode is part of the operators, and the flag would only draw a warning.
-    with torch.no_grad():
-        litert_torch.convert(module, tuple(map(torch.from_numpy, first.values()))).export(str(path))
-    # The signature's keys say which tensor is which. The order in the file does not.
-    merged, input_keys = _merge_equal_outputs(path), {name: f"args_{number}" for number, name in enumerate(names)}
-    output_keys = {name: merged.get(f"output_{number}", "") for number, name in enumerate(request["outputs"])}
+def finish(request: dict[str, Any], converter: str, input_keys: dict[str, str], output_keys: dict[str, str]) -> None:
+    """The keys say under which name the file's signature has each of the source's inputs and outputs."""
+    output, samples = Path(request["output"]), request["samples"]
+    merged = _merge_equal_outputs(path := output / MODEL_FILE)
     if request["precision"] == "int8":
         _quantise(path, samples, input_keys)
     ports = ports_of(path)
-    inputs, outputs = _named(ports["inputs"], input_keys), _named(ports["outputs"], output_keys)
+    inputs = _named(ports["inputs"], input_keys)
+    outputs = _named(ports["outputs"], {name: merged.get(key, "") for name, key in output_keys.items()})
     if lost := [name for name in request["outputs"] if name not in outputs]:
-        raise Refusal(f"litert-torch wrote a model without the output {lost[0]!r}.")
+        raise Refusal(f"{converter} wrote a model without the output {lost[0]!r}.")
     (output / PORTS_FILE).parent.mkdir()
     (output / PORTS_FILE).write_text(json.dumps({"inputs": inputs, "outputs": outputs, "tensors": {}}))
     scales = {name: (port["scale"], port["zero_point"]) for name, port in outputs.items() if port["scale"]}
     (output / PORTS_FILE).with_name("scales.json").write_text(json.dumps(scales))
-    if failure := _failure_to_run(request, first):
+    if failure := _failure_to_run(request, {name: np.load(file) for name, file in samples[0].items()}):
         gc.collect()  # LiteRT logs as it is freed, and the reason is to be the last line.
-        raise Refusal(f"LiteRT cannot run what litert-torch wrote: {failure}")
+        raise Refusal(f"LiteRT cannot run what {converter} wrote: {failure}")

@@ -1,4 +1,4 @@
-"""A base for the toolchains that convert PyTorch's exported programs, and run them on XNNPACK."""
+"""A base for the toolchains that lower a float32 model by themselves, and run it on XNNPACK."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +8,12 @@ from goldrun.models.recipe import RECIPE_FILE, recipe_of
 from goldrun.models.workload import counted_nodes
 from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.runtimes.checkup import Checkup, TinyApp
+from goldrun.runtimes.engines import ProfilingRuntime
 from goldrun.runtimes.scales import with_scales
 from goldrun.runtimes.toolchains import ToolchainRuntime
 from goldrun.runtimes.xnnpack import read_kernel_times
-from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.executions import Capabilities, Exported
-from goldrun.schemas.interfaces import Site
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
@@ -32,25 +31,17 @@ def _write_tiny_model(folder: Path) -> dict[str, Any]:
     return {"kind": "torch", "model": f"{folder / 'twice.py'}:Twice", "precision": "fp32"}
 
 
-class FromPyTorchRuntime(ToolchainRuntime):
-    """Its converter gets a float32 program that takes and returns tensors by position, and lowers it by itself."""
+class DelegatingRuntime(ToolchainRuntime, ProfilingRuntime):
+    """Its converter gets a model that takes and returns tensors by position, by default as an exported program."""
 
     source_format: ClassVar[str] = "pt2"
-    #: This tells the owner of an ONNX model what to do.
-    advice_for_onnx: ClassVar[str]
 
     @property
     def capabilities(self) -> Capabilities:
         forms: Any = dict.fromkeys(("fp32", "fp16", "int8"), "fp32")
         return Capabilities(forms, self.source_format, operator_times=True, counts_in_process=True)
 
-    def require_program(self) -> None:
-        if self.model.describe().path.suffix != f".{self.source_format}":
-            problem = f"{self.app.runtime_kind()} converts PyTorch models, and this is an ONNX file."
-            raise ConfigError(f"{problem} {self.advice_for_onnx}", key=("app", "runtime"))
-
     def describe(self) -> None:
-        self.require_program()
         super().describe()
         given = self.app.model_dump(exclude_defaults=True)
         for key in (key for key in ("provider", "provider_options", "optimization") if key in given):
@@ -68,13 +59,9 @@ class FromPyTorchRuntime(ToolchainRuntime):
     def own_settings(self, build: Build) -> dict[str, Any]:
         return {}
 
-    def profile_operators(
-        self, site: Site, build: Build, inputs: InputSet, profile: ProfileConfig
-    ) -> OperatorProfile | None:
-        if not profile.operator_runs:
-            return None
-        times, warmup, _ = self.record_profile(site, build, profile.warmup, profile.operator_runs)
-        return read_kernel_times(times, warmup, counted_nodes(self.model, inputs, self.cache))
+    def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
+        return read_kernel_times(path, warmup, counted_nodes(self.model, inputs, self.cache))
 
     def checkup(self) -> Checkup:
-        return replace(super().checkup(), tiny=TinyApp("model", _write_tiny_model))
+        checkup = super().checkup()
+        return replace(checkup, tiny=checkup.tiny or TinyApp("model", _write_tiny_model))
