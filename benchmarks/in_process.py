@@ -94,7 +94,7 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     build = app.build(inputs)
     timing, outputs = app.time(_Here.of(build, inputs, scratch), build, inputs, plan.config.profile)
     convert_dumps(outputs, folder.outputs)
-    yield (result := replace(result, timing=timing))
+    yield (result := replace(result, build=build, timing=timing))
 
     goldens, batch = case_goldens(context, inputs, build, plan.run_id, scratch), Batch((0,))
     if len(context.network.nodes) == 1:  # It has nothing but its outputs to dump.

@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-Precision = Literal["fp32", "fp16", "bf16", "int8"]
-FINEST_FIRST: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8")
+Precision = Literal["fp32", "fp16", "bf16", "int8", "int4"]
+FINEST_FIRST: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8", "int4")
 
 DTypeName = Literal[
     "float32", "float16", "bfloat16", "float64", "bool",
@@ -16,7 +16,7 @@ DTypeName = Literal[
 FLOAT_TYPES: dict[Precision, str] = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 
 PRECISION_SPELLINGS = {dtype: precision for precision, dtype in FLOAT_TYPES.items()} | {
-    "f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16", "i8": "int8",
+    "f32": "fp32", "float": "fp32", "f16": "fp16", "half": "fp16", "i8": "int8", "i4": "int4",
 }  # fmt: skip
 
 DTYPE_SPELLINGS = {str(precision): dtype for precision, dtype in FLOAT_TYPES.items()} | {

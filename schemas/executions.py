@@ -8,12 +8,14 @@ from typing import Any, Literal
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.quantisation import RecipeName, Scheme
 from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
 
 #: How a model's arithmetic is rewritten for an export. docs/plugins.md describes each.
 Lowering = Literal[
-    "source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "wide-int8", "symmetric-int8"
-]
+    "source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "wide-int8", "symmetric-int8",
+    "int4",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Form:
     is_precision_asked: bool = True
     #: The goldens come from this very model, so its tensors are dumped under their own meaning.
     is_reference: bool = True
+    scheme: Scheme = field(default_factory=Scheme)
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,10 @@ class Capabilities:
     keeps_scales: bool = False
     #: An int8 build's activations can have so many bits.
     activation_bits: tuple[int, ...] = (8,)
+    #: It rounds to 16-bit activations, but computes with them in float32.
+    emulates_wide_activations: bool = False
+    #: An int8 build can follow these recipes.
+    recipes: tuple[RecipeName, ...] = ("static",)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED
 from goldrun.schemas.graphs import Review
 from goldrun.schemas.outcomes import Checked, Status, Waiver
 from goldrun.schemas.profiles import Count, OperatorProfile
+from goldrun.schemas.quantisation import Scheme
 from goldrun.schemas.tensors import RawTensor, TensorSpec
 
 
@@ -137,6 +138,10 @@ class Build:
     untapped: dict[str, str] = field(default_factory=dict)
     #: The hardware approximates these types of operator. Each may have this relative error, and be no culprit.
     approximated: dict[str, float] = field(default_factory=dict)
+    #: It is set if the build was quantised from a float model by the config's settings.
+    scheme: Scheme | None = None
+    #: The runtime is given these options when it loads the build, and may compute otherwise without them.
+    load_options: dict[str, str] = field(default_factory=dict)
 
     @property
     def gate_precision(self) -> Precision:

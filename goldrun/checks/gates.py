@@ -11,7 +11,7 @@ from goldrun.schemas.tensors import TensorMetrics
 from goldrun.tensors.names import matches
 
 DISTANCE = "relative_euclidean_distance"
-DEFAULT_DISTANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1}
+DEFAULT_DISTANCE: dict[Precision, float] = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 5e-2, "int8": 1e-1, "int4": 2e-1}
 
 #: These limits come from Huawei's "Computation Accuracy Evaluation Indicators".
 HUAWEI_LIMITS = {

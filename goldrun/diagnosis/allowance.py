@@ -14,7 +14,13 @@ from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.graphs import Piece, ReplayError
 
 #: No allowance is smaller: one rounding of the result or, for fp32, the differences among convolution algorithms.
-FLOORS: dict[Precision, float] = {"fp32": 2e-5, "fp16": FP16.unit, "bf16": BF16.unit, "int8": FP16.unit}
+FLOORS: dict[Precision, float] = {
+    "fp32": 2e-5,
+    "fp16": FP16.unit,
+    "bf16": BF16.unit,
+    "int8": FP16.unit,
+    "int4": FP16.unit,
+}
 
 #: The allowance is this many times the emulated error, since hardware rounds at other places.
 _MARGIN = 2.0
@@ -45,6 +51,8 @@ class Allowances:
     precision_of: Callable[[str], Precision] | None = None
     #: The hardware approximates these types of operator, to within these errors.
     approximated: Mapping[str, float] = field(default_factory=dict)
+    #: So many of an int4 build's weights share a scale, if that is known.
+    block_size: int | None = None
 
     def at(self, piece: Piece) -> "Allowances":
         """Returns the allowances at the piece's own precision. One whose dump is quantised includes that step."""
@@ -59,6 +67,10 @@ class Allowances:
     def _arithmetic(self, piece: Piece, seed: int | None, wide: Collection[str], doubts_dumps: bool) -> Arithmetic:
         if self.precision == "int8":
             return Quantising(self.replay, piece, self.weight_bits, seed, wide=wide, doubts_dumps=doubts_dumps)
+        if self.precision == "int4":
+            return Quantising(
+                self.replay, piece, 4, seed, block_size=self.block_size, wide=wide, doubts_dumps=doubts_dumps
+            )
         if self.precision == "fp32" and not doubts_dumps:
             return Jitter(self.replay, seed or 0)
         return Rounding(

@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from goldrun.diagnosis.replay import Arithmetic, Replay, Values
+from goldrun.diagnosis.weights import largest_by_channel, rounded_weights
 from goldrun.models.network import CHOICES, CLIPS, FOLDED, MOVES, PRODUCTS
 from goldrun.schemas.graphs import Piece
 
@@ -141,12 +142,13 @@ class Quantising(Rounding):
         weight_bits: int | None,
         seed: int | None,
         *,
+        block_size: int | None = None,
         wide: Collection[str] = (),
         doubts_dumps: bool = False,
     ) -> None:
         """Without `weight_bits`, it assumes the coarsest common scheme: seven bits, one scale, tables included."""
         super().__init__(replay, FP16, seed, wide=wide, doubts_dumps=doubts_dumps)
-        self._piece, self._weight_bits = piece, weight_bits
+        self._piece, self._weight_bits, self._block_size = piece, weight_bits, block_size
         self._has_product = any(replay.network.nodes[index].op_type in PRODUCTS for index in piece.nodes)
 
     def _on_grid(self, values: Values, step: "Values | float") -> Values:
@@ -161,20 +163,20 @@ class Quantising(Rounding):
         return self._on_grid(values, (max(float(high), 0) - min(float(low), 0)) / 255)
 
     def _weights(self, index: int, name: str, values: Values) -> Values:
-        node, others = self._replay.network.nodes[index], None
-        if self._weight_bits and values.ndim > 1 and name == node.inputs[1]:
-            first = node.op_type == "Conv" or (node.op_type == "Gemm" and node.attributes.get("transB"))
-            channels = 0 if first else 1 if node.op_type == "ConvTranspose" else values.ndim - 1
-            others = tuple(axis for axis in range(values.ndim) if axis != channels)
-        return self._on_grid(
-            values, np.abs(values).max(others, keepdims=True) / (2 ** ((self._weight_bits or 7) - 1) - 1)
-        )
+        node, bits = self._replay.network.nodes[index], self._weight_bits
+        if bits and self._block_size:  # Only a matrix product has blocks, and the rest has eight bits.
+            if node.op_type in ("Gemm", "MatMul") and values.ndim == 2:
+                return rounded_weights(node, values, bits, self._block_size)
+            bits = 8
+        is_by_channel = bits and values.ndim > 1 and name == node.inputs[node.op_type != "Gather"]
+        largest = largest_by_channel(node, values) if is_by_channel else np.abs(values).max()
+        return self._on_grid(values, largest / (2 ** ((bits or 7) - 1) - 1))
 
     def operand(self, index: int, name: str, values: Values) -> Values:
         network, dump = self._replay.network, self._replay.seen.dumps.get(name)
         node = network.nodes[index]
         is_factor = node.op_type in PRODUCTS and name in node.inputs[:2]
-        if name in network.fixed and (is_factor or (node.op_type == "Gather" and not self._weight_bits)):
+        if name in network.fixed and (is_factor or (node.op_type == "Gather" and self._weight_bits in (None, 4))):
             return self._weights(index, name, values)
         if name in self._wide or (dump and dump.quantisation and not self._doubts_dumps):
             return values

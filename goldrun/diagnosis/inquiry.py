@@ -184,8 +184,9 @@ class Examiner:
         """
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
         replay, earlier = self._replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
+        precision_of, block_size = precisions_of(self._evidence).of, build.scheme.block_size if build.scheme else None
         allowances = Allowances(
-            replay, build.gate_precision, build.weight_bits, precisions_of(self._evidence).of, build.approximated
+            replay, build.gate_precision, build.weight_bits, precision_of, build.approximated, block_size
         )
         disputed = {name for dispute in self._evidence.goldens.review.disputes for name in dispute.operators}
         findings = (diagnosis := SampleDiagnosis(allowances, earlier, disputed)).run(only)

@@ -15,7 +15,8 @@ from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.operand import Operand
 
 #: A narrow precision causes these kinds of fault by itself, however right the runtime is.
-_OF_PRECISION = {"fp16": ("rounding", "overflow", "nan"), "bf16": ("rounding",), "int8": ("rounding", "saturation")}
+_OF_PRECISION = {"fp16": ("rounding", "overflow", "nan"), "int8": ("rounding", "saturation")}
+_OF_PRECISION |= dict.fromkeys(("bf16", "int4"), ("rounding",))
 #: No rounding causes these.
 _OF_MEANING = ("attribute", "shape", "layout", "border", "departure")
 #: An export that does not run is tried on so many sizes of sample.

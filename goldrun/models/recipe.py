@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pydantic import TypeAdapter
 
 from goldrun.runner.values import STRUCTURE
+from goldrun.schemas.quantisation import QuantisedOperator
 from goldrun.schemas.tensors import Quantisation
 
 if TYPE_CHECKING:  # The records bring in the whole config, which the lowering program would wait half a second for.
@@ -36,6 +37,8 @@ class Recipe:
     notes: list[str] = field(default_factory=list)
     #: These are the export's outputs in their order, taps included.
     outputs: list[str] = field(default_factory=list)
+    #: These are the operators that goldrun had quantised, without those inside If and Loop in the recipe `static`.
+    quantised: list[QuantisedOperator] = field(default_factory=list)
 
     def points_for(self, tensors: Iterable[str]) -> dict[str, DumpPoint]:
         """Returns the points of those tensors that the export still has, and of the source's outputs."""

@@ -20,7 +20,8 @@ from goldrun.system.progress import log
 
 def arithmetic_of(build: Build) -> Precision:
     """Returns the precision that the hardware really computes in."""
-    return "fp32" if build.emulated else build.effective_precision
+    has_float_products = build.effective_precision == "int4" or (build.scheme and build.scheme.recipe == "weights")
+    return "fp32" if build.emulated or has_float_products else build.effective_precision
 
 
 def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict[str, str]) -> dict[str, float]:

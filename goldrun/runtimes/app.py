@@ -15,12 +15,17 @@ from goldrun.schemas.errors import ConfigError, DeviceError
 from goldrun.schemas.executions import Dump, Execution, Exported, Form, Profile, Round, Time, Turns
 from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site, TappingRuntime
 from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.quantisation import Scheme
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
 from goldrun.system.walking import files_below
 
 #: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
 _RUNS_IN_A_TURN = 10
+_WIDE_IN_FLOAT = (
+    "16-bit activations were emulated: the runtime rounds them and computes in float32, so the latency does not "
+    "predict that of hardware which has them."
+)
 
 
 def _named(execution: Execution, build: Build, tensors: tuple[str, ...] = ()) -> RawDumps:
@@ -62,6 +67,7 @@ class CaseApp:
             raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
         if getattr(self._config, "activation_bits", 8) not in self.capabilities.activation_bits:
             raise ConfigError("the runtime has only 8-bit activations.", key=("app", "activation_bits"))
+        self._check_scheme(choice, facts)
         operators, key = [operator.name for operator in facts.operators.values()], ("app", "keep_float")
         for pattern in choice.keep_float:
             if not results_of(facts, [pattern]):
@@ -69,6 +75,19 @@ class CaseApp:
                 raise ConfigError(f"{pattern!r} {problem}", key=key)
         if choice.keep_float and facts.precision != "fp32":
             raise ConfigError(f"needs a float32 model, and this one is {facts.precision}.", key=key)
+
+    def _check_scheme(self, choice: ModelChoice, facts: ModelFacts) -> None:
+        scheme, recipes = choice.scheme, self.capabilities.recipes
+        if choice.precision != "int8" or scheme == Scheme():
+            return
+        if facts.precision == "int8" and (scheme.recipe, scheme.calibration_method) != ("static", "minmax"):
+            key = "calibration_method" if scheme.recipe == "static" else "recipe"
+            raise ConfigError(f"needs a float model, and {facts.path.name} is already quantised.", key=("app", key))
+        if scheme.recipe not in recipes:
+            problem = f"the runtime has no recipe {scheme.recipe}. Use one of: {', '.join(recipes)}."
+            raise ConfigError(problem, key=("app", "recipe"))
+        if scheme.calibration_method != "minmax" and self.capabilities.forms["int8"] in ("source", "fp32"):
+            raise ConfigError("the toolchain calibrates by itself. Leave this out.", key=("app", "calibration_method"))
 
     @property
     def can_keep_float(self) -> bool:
@@ -87,10 +106,12 @@ class CaseApp:
         is_reference = (
             self._reference is not None and self._reference.describe().digest == self._model.describe().digest
         )
-        return self._model.export(replace(form, is_reference=is_reference), taps)
+        return self._model.export(replace(form, is_reference=is_reference, scheme=self._choice.scheme), taps)
 
     def build(self, inputs: InputSet) -> Build:
         build = self.runtime.build(self._export(inputs), inputs)
+        if build.scheme and build.scheme.activation_bits == 16 and self.capabilities.emulates_wide_activations:
+            build = replace(build, emulated=True, notes=(*build.notes, _WIDE_IN_FLOAT))
         files = files_below(build.folder, lambda path: path.name in (OWN_FOLDER, RECIPE_FILE))
         return replace(build, size_bytes=sum(path.stat().st_size for path in files))
 

@@ -21,6 +21,7 @@ from goldrun.schemas.errors import DeviceError
 from goldrun.schemas.executions import Calibration, Exported, Round, Turns
 from goldrun.schemas.interfaces import Model, Site
 from goldrun.schemas.profiles import OperatorProfile
+from goldrun.schemas.quantisation import QUANTISED
 from goldrun.schemas.records import Batch, Build, InputSet, RawDumps, Timing
 from goldrun.store.cache import Cache
 
@@ -79,7 +80,7 @@ class RunnerRuntime(ExecutingByKind):
             load_ms=result["load_ms"],
             peak_memory_mb=result["peak_memory_mb"],
             runtime=result["runtime"] | {"optimization": self.app.optimization},
-            precision=None if build.effective_precision == "int8" else result["runtime"].get("precision"),
+            precision=None if build.effective_precision in QUANTISED else result["runtime"].get("precision"),
             emulated="emulator" in result["runtime"],
         )
         return timing, recipe_of(build).as_source(tensors_in(folder, result))

@@ -1,7 +1,7 @@
 """The `app` section: what is built and run."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -28,9 +28,14 @@ from goldrun.schemas.config.formats import TensorFormat
 from goldrun.schemas.config.plugins import MODEL_RUNTIMES, RUNTIMES, installed
 from goldrun.schemas.dtypes import FINEST_FIRST, Precision
 from goldrun.schemas.errors import suggest
+from goldrun.schemas.quantisation import CalibrationMethod, RecipeName, Scheme
 
 Optimization = Literal["all", "extended", "basic", "none"]
 Target = Literal["c", "cuda"]
+
+_RECIPE_SPELLINGS = {"weight": "weights", "weight-only": "weights", "weight_only": "weights"}
+_METHOD_SPELLINGS = {"min-max": "minmax", "min_max": "minmax", "kl": "entropy"}
+_BLOCK_SIZES: dict[Precision, int] = {"int4": 32, "int8": 128}
 
 _CUDA_FLAG = re.compile(
     r"--?(fmad|gencode|generate-code|gpu-architecture|gpu-code|Xcompiler|Xptxas|use_fast_math|maxrregcount|ccbin"
@@ -47,6 +52,7 @@ class ModelChoice:
     precision: Precision | None = None
     keep_float: tuple[str, ...] = ()
     trust_remote_code: bool = False
+    scheme: Scheme = field(default_factory=Scheme)
 
 
 def _runtime(name: str) -> str:
@@ -118,11 +124,19 @@ class ModelAppConfig(AppConfig):
     model: Source
     """The model: a path, `hf://owner/repo/path` or `{export: COMMAND}`."""
     precision: PrecisionField | None = None
-    """`fp32`, `fp16`, `bf16` or `int8`. The default is the model's own."""
+    """`fp32`, `fp16`, `bf16`, `int8` or `int4`. The default is the model's own."""
     keep_float: Annotated[list[str], ONE_OR_MORE] = []
     """Operators or PyTorch modules, by name or pattern, that stay in float32 at a lower precision."""
     activation_bits: Literal[8, 16] = 8
-    """The width of an int8 build's activations. Only `qnn` has 16."""
+    """The width of a static build's activations: 8 or 16."""
+    recipe: Annotated[RecipeName, one_of(RecipeName, _RECIPE_SPELLINGS)] | None = None
+    """How to quantise: `static` (the default for int8), `dynamic`, or `weights`, which is the only one for int4."""
+    calibration_method: Annotated[CalibrationMethod, one_of(CalibrationMethod, _METHOD_SPELLINGS)] = "minmax"
+    """How a static build's ranges are chosen: `minmax`, `percentile` or `entropy`."""
+    calibration_percentile: Annotated[float, Field(gt=50, le=100)] = 99.999
+    """With `percentile`, each range holds so many percent of its tensor's values."""
+    block_size: Literal[16, 32, 64, 128, 256] | None = None
+    """How many weights share a scale in the recipe `weights`. The default is 32 for int4, and 128 for int8."""
     runtime: RuntimeField = "onnxruntime"
     """`onnxruntime`, `openvino`, `qnn`, `ncnn`, `litert`, `executorch`, a plugin's, or `{convert: ..., run: ...}`."""
     packages: Annotated[list[Requirement], ONE_OR_MORE] = []
@@ -137,14 +151,31 @@ class ModelAppConfig(AppConfig):
     def runtime_kind(self) -> str:
         return self.runtime if isinstance(self.runtime, str) else "commands"
 
+    @model_validator(mode="after")
+    def _recipe_suits_the_precision(self) -> Self:
+        if self.precision == "int4" and self.recipe not in (None, "weights"):
+            raise mistake("int4 quantises only the weights. Leave this out, or set precision: int8.", "recipe")
+        return self
+
+    def _scheme(self) -> Scheme:
+        if self.precision not in _BLOCK_SIZES:
+            return Scheme()
+        if self.precision == "int4" or self.recipe == "weights":
+            return Scheme("weights", block_size=self.block_size or _BLOCK_SIZES[self.precision])
+        if self.recipe == "dynamic":
+            return Scheme("dynamic")
+        percentile = self.calibration_percentile if self.calibration_method == "percentile" else None
+        return Scheme("static", self.activation_bits, self.calibration_method, percentile)
+
     def chosen_model(self) -> ModelChoice:
-        return ModelChoice(self.kind, self.model, self.precision, tuple(self.keep_float))
+        return ModelChoice(self.kind, self.model, self.precision, tuple(self.keep_float), scheme=self._scheme())
 
     def refusal_of_gpu_inputs(self) -> str:
         return f"{'an' if self.kind[0] in 'aeiou' else 'a'} {self.kind} app takes its inputs from the host."
 
     def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
         kept = {"runtime", "provider", "provider_options", "optimization", "packages", "activation_bits"}
+        kept |= {"recipe", "calibration_method", "calibration_percentile", "block_size"}
         own = self.model_dump(mode="json", include=kept, exclude_defaults=True)
         return {"kind": "onnx", **own, "precision": precision}
 

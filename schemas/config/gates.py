@@ -28,7 +28,7 @@ class Limits(Tolerances):
     """Limits on one tensor. Each replaces the default of its name; `null` switches that one off."""
 
     relative_euclidean_distance: NonNegative | None = None
-    """At most. The default is 1e-4 for fp32, 1e-2 for fp16, 5e-2 for bf16 and 1e-1 for int8."""
+    """At most. The default is 1e-4 for fp32, 1e-2 for fp16, 5e-2 for bf16, 1e-1 for int8 and 2e-1 for int4."""
     cosine_similarity: Annotated[float, Field(ge=-1, le=1)] | None = None
     """At least."""
     sqnr_db: float | None = None

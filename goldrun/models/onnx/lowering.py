@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass, ShapeInferencePass
 
-from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
+from goldrun.models.onnx import KEPT_FILE, MODEL_FILE, SCHEME_FILE, WEIGHT_BITS
 from goldrun.models.onnx.editing import load_dense, name_nodes
 from goldrun.models.onnx.inlining import open_up
 from goldrun.models.onnx.quantised import dump_points
@@ -21,10 +21,11 @@ from goldrun.models.onnx.types import element_types
 from goldrun.models.onnx.walking import all_nodes, size_tensors, stored_tensors
 from goldrun.models.recipe import DumpPoint, Recipe
 from goldrun.schemas.errors import GoldrunError
+from goldrun.schemas.quantisation import QUANTISED, Scheme
 
 _HALVES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 #: The first opsets with a Cast to bfloat16, with a scale for each channel, and with 16-bit codes.
-_OPSETS = {"bf16": 13, "int8": 13, "wide-int8": 21}
+_OPSETS, _WIDE_OPSET = {"bf16": 13, "int8": 13, "int4": 13}, 21
 #: Protobuf holds less than 2 GiB. The margin is for the nodes that a conversion adds.
 _MOST_INLINE_BYTES = 2_000_000_000
 
@@ -96,19 +97,20 @@ def _in_float16(model: onnx.ModelProto, kept: set[str], *, external: bool) -> on
 
 def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
     """Writes the model in the folder `source` to the folder `target`, in a lowered form."""
-    scheme, _, precision = lowering.rpartition("-")
+    variant, _, precision = lowering.rpartition("-")
+    scheme = Scheme(**json.loads((source / SCHEME_FILE).read_bytes()))
     proto, kept = load_dense(source / MODEL_FILE), set(json.loads((source / KEPT_FILE).read_bytes()))
     too_large = _widened_bytes(proto, source / MODEL_FILE) > _MOST_INLINE_BYTES
     external = too_large or any(tensor.external_data for tensor in stored_tensors(proto))
     open_up(proto)
     originals = [name for node in all_nodes(proto.graph) for name in node.output if name]
-    proto = _normalised(proto, _OPSETS.get(lowering) or _OPSETS.get(precision, 0))
+    proto = _normalised(proto, _WIDE_OPSET if scheme.activation_bits == 16 else _OPSETS.get(precision, 0))
     recipe = Recipe({name: DumpPoint(name) for name in originals}, outputs=[each.name for each in proto.graph.output])
     # Older exporters list weights as inputs, which stops the runtime from folding them.
     model = RemoveInitializersFromInputsPass()(ir.from_proto(proto)).model
     ir.external_data.set_base_dir(model.graph, source)
     widen(ir.external_data.load_to_model(model))
-    if scheme == "rounded":
+    if variant == "rounded":
         _round(model, proto, source, precision, recipe, kept)
     if lowering == "fp16":
         _prepare_for_float16(model, needs_types=external and bool(kept))
@@ -119,15 +121,30 @@ def convert(source: Path, target: Path, lowering: str, inputs: Path) -> Recipe:
         proto = _in_float16(proto, kept, external=external)
     present = {name for node in all_nodes(proto.graph) for name in node.output}
     recipe.points = {name: point for name, point in recipe.points.items() if name in present}
-    path = source / "widened.onnx" if precision == "int8" else target / MODEL_FILE
+    path = source / "widened.onnx" if precision in QUANTISED else target / MODEL_FILE
     onnx.save(proto, path, save_as_external_data=external, location=f"{path.name}.data", convert_attribute=too_large)
-    if precision == "int8":
-        from goldrun.models.onnx import int8  # The quantiser takes a second to import.
+    if precision in QUANTISED:
+        from goldrun.models.onnx import int8, uncalibrated  # The quantisers take a second to import.
 
         del proto
-        schemes = {name: scheme == name for name in ("narrow", "wide", "symmetric")}
-        recipe.notes += int8.quantise(path, target / MODEL_FILE, inputs, external=external, kept=kept, **schemes)
-        recipe.points = dump_points(target / MODEL_FILE, originals)
+        built, bits = target / MODEL_FILE, WEIGHT_BITS[lowering]
+        if scheme.recipe == "static":
+            is_symmetric = variant == "symmetric"
+            int8.quantise(
+                path,
+                built,
+                inputs,
+                scheme,
+                recipe,
+                weight_bits=bits,
+                external=external,
+                kept=kept,
+                symmetric=is_symmetric,
+            )
+        else:
+            bits = 8 if scheme.recipe == "weights" and bits == 7 else bits  # A float product cannot saturate.
+            uncalibrated.quantise(path, built, scheme, recipe, weight_bits=bits, external=external, kept=kept)
+        recipe.points = dump_points(built, originals)
     recipe.points = {name: DumpPoint(name) for name in recipe.outputs} | recipe.points
     return recipe
 

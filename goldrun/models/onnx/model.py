@@ -14,7 +14,7 @@ import onnxruntime
 
 from goldrun.models.copies import MODEL_FOLDER, copy_model, fixed_copy
 from goldrun.models.modules import results_of
-from goldrun.models.onnx import KEPT_FILE, MODEL_FILE
+from goldrun.models.onnx import KEPT_FILE, MODEL_FILE, SCHEME_FILE, WEIGHT_BITS
 from goldrun.models.onnx.facts import load_model
 from goldrun.models.onnx.graph import OnnxGraph
 from goldrun.models.onnx.quantised import dump_points
@@ -24,13 +24,13 @@ from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
 from goldrun.schemas.errors import BuildError, ConfigError
 from goldrun.schemas.executions import Exported, Form, View
+from goldrun.schemas.quantisation import Scheme
 from goldrun.schemas.records import Build, Entry, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.process import run_process
 
 _UNFED = ("string", "sequence", "map", "optional", "sparse", "bfloat16", "float8", "float4", "int4", "int2")
-_WEIGHT_BITS = {"int8": 8, "symmetric-int8": 8, "wide-int8": 8, "narrow-int8": 7}
 
 
 @functools.cache
@@ -38,6 +38,12 @@ def _tools_digest() -> str:
     """It changes with the code and the libraries that shape an export or a golden."""
     sources = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     return digest_of(sources, onnx.__version__, onnxruntime.__version__, version("onnx-ir"))
+
+
+def _scheme_of(form: Form) -> Scheme | None:
+    if form.lowering not in WEIGHT_BITS:
+        return None
+    return replace(form.scheme, activation_bits=16) if form.lowering == "wide-int8" else form.scheme
 
 
 def _content_of(exported: Exported) -> tuple[str, str]:
@@ -127,6 +133,7 @@ class OnnxModel:
         own, declared = self._facts.precision, form.precision or self._facts.precision
         is_unchanged = form.lowering in ("source", own) or own == "int8"
         entry, recipe = self._as_it_is(form) if is_unchanged else self._lowered(form)
+        scheme = None if is_unchanged else _scheme_of(form)
         build = Build(
             entry.folder,
             entry.digest,
@@ -135,7 +142,8 @@ class OnnxModel:
             effective_precision="int8" if own == "int8" else declared,
             emulated=not is_unchanged and form.lowering.startswith("rounded"),
             model_digest=self._facts.digest,
-            weight_bits=None if is_unchanged else _WEIGHT_BITS.get(form.lowering),
+            weight_bits=WEIGHT_BITS[form.lowering] if scheme and scheme.recipe == "static" else None,
+            scheme=scheme,
             recipe=recipe,
             is_precision_asked=form.is_precision_asked,
         )
@@ -163,7 +171,11 @@ class OnnxModel:
         return entry, self._cache.get("recipe", key, write_recipe).folder / RECIPE_FILE
 
     def _lowered(self, form: Form) -> tuple[Entry, Path]:
-        facts, calibration = self._facts, form.calibration if form.lowering in _WEIGHT_BITS else None
+        facts, scheme = self._facts, _scheme_of(form)
+        calibration, settings = (
+            form.calibration if scheme and scheme.recipe == "static" else None,
+            vars(scheme or Scheme()),
+        )
         # An operator goes by its results here. Unlike operators' names, those are unique.
         kept = results_of(facts, form.keep_float)
 
@@ -172,6 +184,7 @@ class OnnxModel:
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 copy_model(facts, Path(scratch, MODEL_FILE))
                 Path(scratch, KEPT_FILE).write_text(json.dumps(kept))
+                Path(scratch, SCHEME_FILE).write_text(json.dumps(settings))
                 program = [sys.executable, "-P", "-m", "goldrun.models.onnx.lowering"]
                 arguments = [scratch, str(target), form.lowering, str(calibration and calibration.folder)]
                 result = run_process([*program, *arguments], env={"TMPDIR": scratch}, timeout_s=form.timeout_s)
@@ -179,7 +192,7 @@ class OnnxModel:
                 raise BuildError(f"Building the model at {form.precision or form.lowering} {result.complaint()}")
 
         entry = self._cache.get(
-            "build", (self._export_key, form.lowering, kept, calibration and calibration.digest), make
+            "build", (self._export_key, form.lowering, settings, kept, calibration and calibration.digest), make
         )
         return entry, entry.folder / MODEL_FOLDER / RECIPE_FILE
 

@@ -1,18 +1,23 @@
 """Reads a quantised graph: where does each float tensor of the original live, and at what scale?"""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from goldrun.models.onnx import PRODUCTS
 from goldrun.models.onnx.inlining import open_up
 from goldrun.models.onnx.walking import all_graphs, all_nodes, constants, consumers, int_attribute
 from goldrun.models.recipe import DumpPoint
+from goldrun.schemas.quantisation import Grid, QuantisedOperator
 from goldrun.schemas.tensors import Quantisation
 
 _SUFFIX = "_quantized"
+#: ONNX Runtime's quantiser gives an output's name to its dequantised form, and adds this to the float one's.
+_BEFORE_OUTPUT = "_QuantizeLinear_Input"
+_PAIR = ("QuantizeLinear", "DequantizeLinear")
 _CODES = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16)
 
 
@@ -62,3 +67,29 @@ def dump_points(path: Path, originals: Iterable[str] = (), *, is_reference: bool
     points.pop("", None)
     wanted = set(originals)
     return {name: point for name, point in points.items() if not wanted or name in wanted}
+
+
+def quantised_operators(
+    graph: onnx.GraphProto, folder: Path, names: Collection[str], weight_bits: int
+) -> list[QuantisedOperator]:
+    """Reads what is rounded for each named node of a graph in QDQ form, or for every node if none is named."""
+    fixed, rounded, found = constants(graph), dict[str, tuple[str, Grid]](), []
+    # `rounded` has the source's name and the grid for a tensor in each of its forms: before, as codes, and after.
+    for node in graph.node:
+        if node.op_type == "QuantizeLinear" and node.input[0] not in fixed and not fixed[node.input[1]].dims:
+            step, zero = (numpy_helper.to_array(fixed[name], str(folder)) for name in node.input[1:3])
+            low, high = (
+                float(step) * (code - int(zero)) for code in (np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)
+            )
+            own = node.input[0].removesuffix(_BEFORE_OUTPUT), Grid(float(step), low, high)
+            rounded |= dict.fromkeys((node.input[0], node.output[0]), own)
+    for node in graph.node:
+        if node.op_type == "DequantizeLinear" and node.input[0] in rounded:
+            rounded[node.output[0]] = rounded[node.input[0]]
+    for node in graph.node:
+        grids = dict(rounded[name] for name in (*node.input, *node.output) if name in rounded)
+        if grids and (node.name in names if names else node.op_type not in _PAIR):
+            has_weights = node.op_type in PRODUCTS and not all(name in rounded for name in node.input[:2])
+            result = node.output[0].removesuffix(_BEFORE_OUTPUT)
+            found.append(QuantisedOperator(node.op_type, result, grids, weight_bits if has_weights else None))
+    return found

@@ -18,6 +18,8 @@ _LEVELS = ("all", "extended", "basic", "none")
 _ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 #: On x86 without VNNI, the runtime's uint8 x int8 products saturate at 16 bits unless this is set.
 _EXACT_PRODUCTS = {"session.x64quantprecision": "1"}
+#: The runtime would quantise the float weights of an operator whose neighbours are quantised, with one scale for all.
+_FLOAT_STAYS = {"optimization.disable_specified_optimizers": "WeightBiasQuantization"}
 _TENSORRT = ("tensorrt", "nvtensorrtrtx")
 #: TensorRT uses a narrow type only with its switch, whatever the graph says.
 _TENSORRT_SWITCHES = {"fp16": "trt_fp16_enable", "int8": "trt_int8_enable"}
@@ -45,7 +47,11 @@ class OnnxRuntime(EngineRuntime):
                 "fp16": "rounded-fp16" if self._provider == "cpu" else "fp16",
                 "bf16": "rounded-bf16",
                 "int8": "symmetric-int8" if self._provider in _TENSORRT else "int8",
+                "int4": "int4",
             },
+            recipes=("static", "weights") if self._provider in _TENSORRT else ("static", "dynamic", "weights"),
+            activation_bits=(8,) if self._provider in _TENSORRT else (8, 16),
+            emulates_wide_activations=True,
             own_dumps=True,
             operator_times=True,
             accelerator=None if self._provider in _ON_THE_CPU else self.app.provider,
@@ -56,6 +62,8 @@ class OnnxRuntime(EngineRuntime):
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         assert model
         build, operators = super().build(model, inputs), model.facts.tensors.values()
+        if build.scheme and build.scheme.recipe != "weights":
+            build = replace(build, load_options=_EXACT_PRODUCTS | (_FLOAT_STAYS if self.app.keep_float else {}))
         is_qdq = build.weight_bits or any(operator.op_type == "DequantizeLinear" for operator in operators)
         if self._provider == "cuda" and is_qdq:
             return replace(build, emulated=True, notes=(*build.notes, _FLOAT_INT8))
@@ -70,7 +78,7 @@ class OnnxRuntime(EngineRuntime):
         return {
             "provider_options": {key: words[x] if isinstance(x, bool) else x for key, x in options.items()},
             "emulated": build.emulated,
-            "session_config": _EXACT_PRODUCTS if build.weight_bits else {},
+            "session_config": build.load_options,
         }
 
     def profile_operators(

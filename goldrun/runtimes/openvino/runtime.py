@@ -23,7 +23,8 @@ class OpenVino(EngineRuntime, ProfilingRuntime):
     def capabilities(self) -> Capabilities:
         return Capabilities(
             # Without VNNI, its products of full eight-bit weights saturate.
-            forms={"fp32": "fp32", "fp16": "fp32", "bf16": "fp32", "int8": "narrow-int8"},
+            forms={"fp32": "fp32", "fp16": "fp32", "bf16": "fp32", "int8": "narrow-int8", "int4": "int4"},
+            recipes=("static", "dynamic", "weights"),
             own_dumps=True,
             operator_times=True,
             accelerator=None if self.app.provider.lower() == "cpu" else self.app.provider,
