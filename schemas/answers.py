@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 TaskKind = Literal["classification", "detection", "segmentation", "transcription", "embedding"]
 
@@ -12,6 +12,8 @@ class Figure:
     """A metric that a kind of task brings. docs/tasks.md defines each."""
 
     kinds: tuple[TaskKind, ...]
+    #: The report explains it in these words.
+    meaning: str
     #: Tables show the figure under this heading. Without one, only the case's page shows it.
     heading: str = ""
     #: Lower is better.
@@ -21,29 +23,37 @@ class Figure:
     pattern: str = ".1%"
 
 
+def _of(kind: TaskKind, meaning: str, heading: str = "", **more: Any) -> Figure:
+    return Figure((kind,), meaning, heading, **more)
+
+
 FIGURES = {
-    "changed_answers": Figure(("classification", "detection", "segmentation", "transcription"), is_error=True),
-    "mean_kl": Figure(("classification",), "KL", is_error=True, pattern=".2g"),
-    "top_k": Figure(("classification",), "top-k", needs_labels=True),
-    "same_boxes": Figure(("detection",), "same boxes"),
-    "lost_boxes": Figure(("detection",), is_error=True),
-    "new_boxes": Figure(("detection",), is_error=True),
-    "moved_boxes": Figure(("detection",), is_error=True),
-    "box_iou": Figure(("detection",), "box IoU", pattern=".3f"),
-    "map": Figure(("detection",), "mAP", needs_labels=True, pattern=".3f"),
-    "map50": Figure(("detection",), needs_labels=True),
-    "same_pixels": Figure(("segmentation",), "same pixels", pattern=".2%"),
-    "mask_iou": Figure(("segmentation",), "mask IoU", pattern=".3f"),
-    "miou": Figure(("segmentation",), "mIoU", needs_labels=True, pattern=".3f"),
-    "same_text": Figure(("transcription",), "same text"),
-    "cer_to_golden": Figure(("transcription",), "CER to golden", is_error=True),
-    "wer_to_golden": Figure(("transcription",), is_error=True),
-    "cer": Figure(("transcription",), "CER", is_error=True, needs_labels=True),
-    "wer": Figure(("transcription",), "WER", is_error=True, needs_labels=True),
-    "cosine": Figure(("embedding",)),
-    "worst_cosine": Figure(("embedding",), "worst cosine", pattern=".5f"),
-    "same_neighbours": Figure(("embedding",), "same neighbours"),
-    "recall_at_k": Figure(("embedding",), "recall at k", needs_labels=True),
+    "changed_answers": Figure(
+        ("classification", "detection", "segmentation", "transcription"),
+        "changed by more than a near tie",
+        is_error=True,
+    ),
+    "mean_kl": _of("classification", "divergence from the golden's probabilities", "KL", is_error=True, pattern=".2g"),
+    "top_k": _of("classification", "the label is among the best k", "top-k", needs_labels=True),
+    "same_boxes": _of("detection", "found on both sides, in the same place", "same boxes"),
+    "lost_boxes": _of("detection", "found only by the golden", is_error=True),
+    "new_boxes": _of("detection", "found only by the device", is_error=True),
+    "moved_boxes": _of("detection", "found on both sides, with an IoU under 0.8", is_error=True),
+    "box_iou": _of("detection", "mean overlap of the paired boxes", "box IoU", pattern=".3f"),
+    "map": _of("detection", "COCO's mean average precision", "mAP", needs_labels=True, pattern=".3f"),
+    "map50": _of("detection", "the same at an IoU of 0.5", needs_labels=True),
+    "same_pixels": _of("segmentation", "have the golden's class", "same pixels", pattern=".2%"),
+    "mask_iou": _of("segmentation", "mean overlap with the golden's masks", "mask IoU", pattern=".3f"),
+    "miou": _of("segmentation", "mean overlap with the labels", "mIoU", needs_labels=True, pattern=".3f"),
+    "same_text": _of("transcription", "texts equal to the golden's", "same text"),
+    "cer_to_golden": _of("transcription", "characters that differ from the golden's", "CER to golden", is_error=True),
+    "wer_to_golden": _of("transcription", "words that differ from the golden's", is_error=True),
+    "cer": _of("transcription", "character error rate against the labels", "CER", is_error=True, needs_labels=True),
+    "wer": _of("transcription", "word error rate against the labels", "WER", is_error=True, needs_labels=True),
+    "cosine": _of("embedding", "mean similarity to the golden's embedding"),
+    "worst_cosine": _of("embedding", "the least similar sample's", "worst cosine", pattern=".5f"),
+    "same_neighbours": _of("embedding", "of the k nearest samples, those that the golden has too", "same neighbours"),
+    "recall_at_k": _of("embedding", "one of the k nearest has the sample's label", "recall at k", needs_labels=True),
 }
 
 

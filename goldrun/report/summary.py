@@ -25,7 +25,7 @@ def status_word(case: CaseResult) -> str:
 def shown_metrics(names: Iterable[str], kind: str | None) -> dict[str, Figure]:
     """Returns the metrics that tables show: the user's own, and the main ones of the task's kind."""
     built_in = {name: figure for name, figure in FIGURES.items() if kind in figure.kinds}
-    figures = {name: built_in.get(name) or Figure((), name, needs_labels=True, pattern=".4g") for name in names}
+    figures = {name: built_in.get(name) or Figure((), "", name, needs_labels=True, pattern=".4g") for name in names}
     return {name: figure for name, figure in figures.items() if figure.heading}
 
 

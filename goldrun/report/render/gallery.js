@@ -7,8 +7,8 @@ function taskSection({ kind, reading, figures }) {
   const between = (ends) => (ends ? `${number(ends[0], 4)} to ${number(ends[1], 4)}` : "");
   const isLabelled = figures.some((each) => each.golden != null), kept = (cells) => (isLabelled ? cells : cells.slice(0, 3));
   const row = (tag, [name, ...cells]) => element("tr", null, element(tag, null, name), cells.map((text) => element(tag, { class: "number" }, text)));
-  const cellsOf = ({ name, actual, golden, value, change }) => [
-    name, number(actual, 5), between(value),
+  const cellsOf = ({ name, meaning, actual, golden, value, change }) => [
+    [name, " ", element("small", null, meaning ?? "")], number(actual, 5), between(value),
     ...(golden == null ? ["", "", ""] : [number(golden, 5), number(actual - golden), between(change)]),
   ];
   return section("task", `Answers: ${kind}`, hint(`They were read from ${reading}. An interval says where the figure would lie on more data of the same kind.`),
@@ -21,7 +21,7 @@ function drawnBox({ corners: [left, top, right, bottom], name, fate }, isCrowded
   const style = `left: ${percent(left)}; top: ${percent(top)}; width: ${percent(right - left)}; height: ${percent(bottom - top)}`;
   const text = fate === "same" ? name : `${fate}: ${name}`;
   return element("div", { class: `box ${fate}`, style, title: text },
-    !(isCrowded && fate === "same") && element("span", { style: left > 0.6 && "right: 0" }, text));
+    !(isCrowded && fate === "same") && element("span", { style: `${left > 0.6 ? "right" : "left"}: -2px; ${top > 0.1 ? "bottom: 100%" : "top: 0"}` }, text));
 }
 
 /** One side's answer, in whichever form its kind of task has. */

@@ -12,6 +12,11 @@ from goldrun.store.runs import Row
 
 SAMPLE_COLUMNS = SAMPLES.names[2:]
 _SHOWN = 8
+_OF_CLASSES = {
+    "top1_agreement": "the best class is the golden's",
+    "top1": "the best class is the label",
+    "top5": "the label is among the best five",
+}
 #: Each gallery has its key in the page's data, and the prefix of its columns.
 _GALLERIES = {"samples_shown": "", "old_samples": "baseline_"}
 
@@ -20,13 +25,14 @@ def task_figures(row: Row) -> dict[str, Any] | None:
     if not (task := parsed(row, "task")):
         return None
     intervals, goldens = parsed(row, "intervals") or {}, parsed(row, "golden_metrics") or {}
-    own = {name: (row[name], row.get(f"golden_{name}")) for name in ("top1_agreement", "top1", "top5")}
+    own = {name: (row[name], row.get(f"golden_{name}")) for name in _OF_CLASSES}
     values = {name: pair for name, pair in own.items() if pair[0] is not None}
     for name, value in (parsed(row, "metrics") or {}).items():
         # A figure of agreement has no golden value to speak of.
         values[name] = value, None if name in FIGURES and not FIGURES[name].needs_labels else goldens.get(name)
+    meanings = _OF_CLASSES | {name: each.meaning for name, each in FIGURES.items() if task["kind"] in each.kinds}
     figures = [
-        {"name": name, "actual": actual, "golden": golden, **intervals.get(name, {})}
+        {"name": name, "meaning": meanings.get(name), "actual": actual, "golden": golden, **intervals.get(name, {})}
         for name, (actual, golden) in values.items()
     ]
     return {"kind": task["kind"], "reading": task["reading"], "figures": figures}

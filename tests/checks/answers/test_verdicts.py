@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.checks.answers.sides import figures, judged
+from tests.project import MLP, WEIGHTS
 
 LOGITS = 8 * np.eye(4)[np.arange(16) % 4][:, None] - 2
 CLASSES, BOXES = {"kind": "classification"}, {"kind": "detection"}
@@ -133,3 +134,12 @@ def test_outputs_or_labels_that_do_not_suit_the_kind_are_an_error(project, task,
     project.write("labels.txt", "cat\ndgo\n" * 8)
     case = judged(project, {"y": LOGITS}, {"y": LOGITS}, task=task)
     assert (case.exit_code, words in case.reason) == (2, True), case.reason
+
+
+def test_a_fault_that_changes_no_answer_still_has_its_operator_named(served):
+    served.model(MLP, WEIGHTS | {"w2": WEIGHTS["w2"] * np.float32(1.03)}, "wrong.onnx")
+    served.model()
+    app, sweep = {"model": "wrong.onnx", "precision": "fp16"}, {"diagnose.fail_on_culprit": [False, True]}
+    run = served.run(app=app, golden={"model": "model.onnx"}, task={"kind": "embedding"}, samples=3, sweep=sweep)
+    found = [(case.status, [each.operator for each in case.culprits]) for case in run.cases]
+    assert found == [("passed", ["dense2"]), ("failed", ["dense2"])]
