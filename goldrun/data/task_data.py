@@ -84,6 +84,8 @@ def _with_labels(found: TaskFiles, path: Path, task: TaskConfig, plan: InputPlan
     data, samples = found.data, plan.sample_names
     if task.kind == "transcription":
         texts = read_text_labels(path, samples, plan.available_names, task.label_column or TRANSCRIPT_HEADING)
+        if not any(texts):
+            raise InputError(f"{path} gives no text for any of these samples. Check task.labels and label_column.")
         return replace(found, data=replace(data, transcripts=tuple(texts)))
     if task.kind == "segmentation":
         return _with_masks(found, path, samples)

@@ -39,10 +39,12 @@ def test_classes(project, labels, content):
 
 
 def test_a_transcript_keeps_its_commas_and_quotes(project):
-    project.write("letters.txt", "a")
+    project.write("letters.txt", "a \r\n \r\nb\r\n   \r\n")
     task = {"kind": "transcription", "vocabulary": "letters.txt", "labels": "labels.csv"}
     found = task_files(project, task, 'file,text\na.jpg,"Say ""hi"", Al"\nb.jpg,\n')
-    assert found.data.transcripts == ("", 'Say "hi", Al')
+    assert (found.data.transcripts, found.data.vocabulary) == (("", 'Say "hi", Al'), ("a", " ", "b"))
+    with pytest.raises(ConfigError, match="gives no text for any of these samples"):
+        task_files(project, task, "file\na.jpg\nb.jpg\n")
 
 
 def coco(category):

@@ -27,7 +27,11 @@ def read_class_names(classes: str | Sequence[str] | None) -> tuple[str, ...]:
         return tuple(classes or ())
     if not (path := file_in(classes, CLASS_FILES, ("task", "classes"))):
         raise InputError(f"{classes} has no config.json. Name a file with one class on each line.")
-    return _from_json(path) if path.suffix.lower() == ".json" else tuple(line for _, line in numbered_lines(path))
+    if path.suffix.lower() == ".json":
+        return _from_json(path)
+    if not (lines := numbered_lines(path)):
+        raise InputError(f"{path} is empty. Write one class on each line.")
+    return tuple(line for _, line in lines)
 
 
 def short_name(name: str) -> str:

@@ -35,7 +35,11 @@ def _spelled(symbols: list[str], *, bar_is_space: bool) -> Vocabulary:
 
 
 def _from_lines(text: str) -> Vocabulary:
-    return _spelled(text.rstrip("\n").split("\n"), bar_is_space=False)
+    """A line that holds one space is the symbol for a space."""
+    lines = "\n".join(line if line == " " else line.strip(" \t") for line in text.split("\n")).rstrip("\n")
+    if not lines:
+        raise InputError("lists no symbols. Name a file with one on each line.")
+    return _spelled(lines.split("\n"), bar_is_space=False)
 
 
 def read_vocabulary(source: str | None, metadata: Mapping[str, str]) -> Vocabulary:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from pydantic import ValidationError
-
 from goldrun.data.model_defaults import PROCESSOR_FILES, read_json
 from goldrun.schemas.config.inputs import InputConfig
 from goldrun.schemas.errors import InputError
@@ -91,6 +89,6 @@ def with_image_defaults(name: str, given: InputConfig, fixed_size: tuple[int, in
         found |= {"size": None if given.fit == "keep" else size or found.get("size")}
         own = {key: value for key, value in vars(given).items() if value is not None}
         return InputConfig.model_validate(found | own)
-    except (LookupError, TypeError, ZeroDivisionError, ValidationError) as error:
+    except (LookupError, TypeError, ArithmeticError, ValueError) as error:
         advice = "Write `preprocess`, or name another `preprocessor`."
         raise InputError(f"the preprocessor's settings in {given.preprocessor} cannot be read. {advice}") from error
