@@ -5,11 +5,11 @@ from goldrun.schemas.config.gates import Gates, MetricGate
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.dtypes import Precision
 
-#: Each has a value for fp16, for bf16 and for integers. docs/tasks.md has the measurements behind them.
+#: Each has a value for fp16, for bf16 and for integers. docs/benchmarks.md has the measurements behind them.
 _TIE_MARGINS = 0.02, 0.1, 0.2
 _CHANGED = {"changed_answers": (0.01, 0.03, 0.05)}
 _MOST: dict[TaskKind, dict[str, tuple[float, float, float]]] = {
-    "classification": {**_CHANGED, "mean_kl": (1e-3, 1e-2, 0.1)},
+    "classification": {**_CHANGED, "mean_kl": (1e-3, 0.05, 0.1)},
     "detection": _CHANGED,
     "segmentation": _CHANGED,
     "transcription": _CHANGED,

@@ -79,14 +79,21 @@ class BoxReader(Reader[Detections]):
         # A model that leaves out weak boxes, or names only the best class, does not show the other half of a tie.
         return _Side(own, iou, is_tied | ((iou == 0) & (own.scores - self._threshold < self.tie_margin / 2)))
 
-    def _matched(self, actual: Detections, golden: Detections) -> tuple[_Side, _Side]:
+    def _sides_of_input(self, sample: int) -> Array:
+        return np.tile(self._placement(sample).canvas[::-1], 2)
+
+    def _matched(self, actual: Detections, golden: Detections, sample: int) -> tuple[_Side, _Side]:
         ours, right = (side.kept[side.kept.scores >= self._threshold] for side in (actual, golden))
         iou = overlaps(ours, right)
         iou[iou < _SAME_OBJECT] = 0
         rows, columns = linear_sum_assignment(iou, maximize=True)
         our_iou, right_iou = np.zeros(len(ours)), np.zeros(len(right))
         our_iou[rows] = right_iou[columns] = iou[rows, columns]
-        return self._side(ours, our_iou, golden), self._side(right, right_iou, actual)
+        of_golden = self._side(right, right_iou, actual)
+        # A small box loses much of its overlap through a pixel or two, which is all that a narrow type can tell apart.
+        shifts = np.abs(ours.corners[rows] - right.corners[columns]) / self._sides_of_input(sample)
+        of_golden.is_tied[columns] |= (iou[rows, columns] > 0) & (shifts <= self.tie_margin / 10).all(axis=1)
+        return self._side(ours, our_iou, golden), of_golden
 
     def _words(self, classes: Sequence[int]) -> str:
         counts = Counter(map(self.samples.class_name, classes)).most_common()
@@ -110,7 +117,7 @@ class BoxReader(Reader[Detections]):
         return replace(boxes, corners=(boxes.corners - offset) * original / scaled)
 
     def compare(self, actual: Detections, golden: Detections, item: Item) -> Comparison:
-        ours, right = self._matched(actual, golden)
+        ours, right = self._matched(actual, golden, item.sample)
         is_new, is_lost, is_off = ours.iou == 0, right.iou == 0, right.iou < _SAME_PLACE
         counts = {"lost": int(is_lost.sum()), "new": int(is_new.sum()), "moved": int((is_off & ~is_lost).sum())}
         total, matched = len(right.boxes) + counts["new"], len(right.boxes) - counts["lost"]
@@ -134,8 +141,8 @@ class BoxReader(Reader[Detections]):
         return Comparison(words[0], words[1], right.iou.sum() / total if total else 1, changed > 0, difference, label)
 
     def draw(self, actual: Detections, golden: Detections, item: Item) -> Card:
-        ours, right = self._matched(actual, golden)
-        size = np.tile(self._placement(item.sample).canvas[::-1], 2)
+        ours, right = self._matched(actual, golden, item.sample)
+        size = self._sides_of_input(item.sample)
 
         def drawn(side: _Side, alone: str) -> Card:
             boxes = [

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.checks.answers.sides import figures, judged
+from tests.checks.answers.sides import figures, judged, photos
 from tests.project import MLP, WEIGHTS
 
 LOGITS = 8 * np.eye(4)[np.arange(16) % 4][:, None] - 2
@@ -85,6 +85,13 @@ def test_boxes_are_matched_by_class_and_place(project, actual, difference, statu
     sides = ({"y": [np.array([boxes], float)]} for boxes in (actual, [CAT, DOG]))
     case = judged(project, *sides, precision="fp16", task=BOXES)
     assert (case.status, case.verdict.task.worst[0].difference.split(", mean")[0]) == (status, difference), case.reason
+
+
+def test_a_tiny_box_may_shift_by_a_pixel(project):
+    sides = ({"y": [np.array([[CAT, DOG, [x, 500, x + 8, 508, 0.9, 0]]], float)]} for x in (501, 500))
+    image, gates = {"images": photos(project, [(640, 640)])}, {"metrics": {"changed_answers": {"max": 0}}}
+    case = judged(project, *sides, image=image, precision="fp16", task=BOXES, gates=gates)
+    assert (case.status, figures(case)["moved_boxes"]) == ("passed", 1 / 3), case.reason
 
 
 def in_each_format():
