@@ -68,8 +68,8 @@ def memory() -> None:
         config |= {"task": {"kind": "classification"}, "profile": BRIEF | {"dump_samples": 1}}
         (folder / "net.yaml").write_text(yaml.safe_dump(config))
         costs = [cost_of([GOLDRUN, "run", "net.yaml", "--set", f"samples={count}"], folder) for count in (500, 5000)]
-    found = "{:.0f} and {:.0f} s; {:.0f} and {:.0f} MB".format(*(x.wall_s for x in costs), *(x.peak_mb for x in costs))
-    figure("500 and 5,000 photos, with a task", found, "Linear time, flat memory")
+    found = " and ".join(f"{each.peak_mb:.0f}" for each in costs)
+    figure("500 and 5,000 photos with a task, which are 0.3 and 3 GB of tensors", f"{found} MB", "Flat memory")
 
 
 def processor() -> None:

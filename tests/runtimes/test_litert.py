@@ -5,8 +5,9 @@ import importlib.util
 import numpy as np
 import pytest
 
+from goldrun.runtimes.interpreters import find_python
 from tests.project import table
-from tests.runtimes.toolchains import Subject, write_pytorch
+from tests.runtimes.toolchains import SUBJECTS, Subject, images, write_onnx, write_pytorch
 
 _random = np.random.default_rng(0)
 KERNEL, BIAS = _random.standard_normal((4, 3, 1, 1), np.float32), _random.standard_normal(4, np.float32)
@@ -91,6 +92,15 @@ def test_mistakes_in_a_ready_file_s_config_are_explained(project):
     project.write("cut.tflite", (project.folder / app["model"]).read_bytes()[:100])
     assert "LiteRT cannot read" in project.mistake(app=app | {"model": "cut.tflite"}, golden=golden)
     assert "is not a LiteRT" in project.mistake(app=app | {"model": str(project.model())}, golden=golden)
+
+
+@pytest.mark.skipif(not find_python((3, 12)), reason="onnx2tf needs Python 3.12")
+def test_an_onnx_model_is_converted_by_onnx2tf_and_its_fault_is_named(served):
+    SUBJECTS["litert"].require()
+    app = {"runtime": "litert", "packages": ["onnx2tf==2.6.9"], **write_onnx(served, "wrong", 1.2)}
+    (case,) = served.run(app=app, golden=write_onnx(served, "right"), inputs=images(served)).cases
+    assert [(each.operator, each.kind) for each in case.culprits] == [("conv2", "scale")], case.reason
+    assert (case.verdict.coverage, case.timing.runtime["runtime"]) == (1, "litert")
 
 
 def test_an_onnx_model_gets_the_line_that_installs_its_own_converter(project):
