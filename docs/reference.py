@@ -41,6 +41,7 @@ def _describe(key: str, section: type[BaseModel], seen: set[type[BaseModel]]) ->
     for name, field in fields.items():
         yield f"| `{name}` | {_default(field)} | {' '.join((field.description or '').split())} |"
     yield ""
+    fields.pop("calibration", None)  # Its keys are described under `inputs`.
     for name, field in fields.items():
         for inner_key, inner in _sections_in(field.annotation, f"{key}.{name}".lstrip(".")):
             yield from _describe(inner_key, inner, seen)

@@ -70,6 +70,8 @@ class Exported:
     facts: ModelFacts
     #: A runtime that loads the file as it is returns this as its build.
     build: Build
+    #: A toolchain that quantises by itself calibrates on these samples, if they are not the judged ones.
+    calibration: InputSet | None = None
 
     def built_into(self, entry: Entry) -> Build:
         """Returns the build of a runtime that has converted the file into a cache entry."""

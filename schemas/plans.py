@@ -67,6 +67,8 @@ class CasePlan:
     followed: int | None = None
     #: This folder has the data of a task with a kind.
     task_folder: Path | None = None
+    #: These are the samples of `app.calibration`, if the case has a use for them.
+    calibration: InputSet | None = None
 
     @property
     def config(self) -> Config:

@@ -91,11 +91,18 @@ class FileFixer:
         if config.task.kind:
             entries.append(task.fixed(cache))
         task_folder = entries[-1].folder if config.task.kind else None
+        apart = context.calibration_plan and [(each.spec, each.config) for each in context.calibration_plan.inputs]
+        is_calibrated = apart and context.app.calibrates
+        calibration = (
+            self._once((apart, wanted.shapes, config.seed), lambda: context.calibration) if is_calibrated else None
+        )
+        if calibration:
+            entries.append(Entry(calibration.folder, calibration.digest, cached=True))
         watched = {path: self._once(("digest", path), partial(path_digest, path)) for path in _read_in_place(original)}
         digest = digest_of([each.digest for each in entries], inputs and inputs.digest, code, list(watched.values()))
         copies = {entry.folder: entry.cached for entry in entries}
         plan = CasePlan(context.case, self._store.root, self._run_id, inputs, labels, code, watched, copies, digest)
-        return replace(plan, task_folder=task_folder)
+        return replace(plan, task_folder=task_folder, calibration=calibration)
 
     def plan(self, case: Case) -> CasePlan:
         """Fetches, copies and checks what the case names. A mistake raises ConfigError, with its key."""

@@ -182,6 +182,7 @@ def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> Check
     if context.labels is not None and model and not config.task.kind:
         _check_labels(context, model, context.labels)
     check_metrics(config, metric_code)
+    _ = context.calibration_plan
     return CheckedCase(context.case, len(plan.sample_names), plan.synthetic)
 
 
@@ -195,7 +196,8 @@ def needs_fetching(config: Config) -> bool:
     choice = config.app.chosen_model()
     sources: list[object] = [choice and choice.source, config.validation.baseline, config.task.labels]
     sources += [getattr(config.golden, "model", None), config.task.classes, config.task.vocabulary]
-    sources += [part for each in config.inputs.values() for part in (each.source, each.preprocessor, each.tokenizer)]
+    inputs = (*config.inputs.values(), *config.app.calibration_inputs({}).values())
+    sources += [part for each in inputs for part in (each.source, each.preprocessor, each.tokenizer)]
     if any(isinstance(each, Export) or str(each).startswith(HUB_PREFIX) for each in sources):
         return True
     choices = choice, config.golden.chosen_model() if isinstance(config.golden, ModelGolden) else None

@@ -71,4 +71,7 @@ def with_model_defaults(config: Config) -> Config:
     inputs = {name: _input_with_defaults(name, given, homes) for name, given in config.inputs.items()}
     named = (home for each in inputs.values() for home in homes_of(each.preprocessor or each.tokenizer))
     task = _task_with_defaults(config.task, list(dict.fromkeys((*named, *homes))))
-    return config.model_copy(update={"inputs": inputs, "task": task})
+    others = config.app.calibration_inputs(inputs).items()
+    calibration = {name: _input_with_defaults(name, given, homes) for name, given in others}
+    app = config.app.model_copy(update={"calibration": calibration}) if calibration else config.app
+    return config.model_copy(update={"app": app, "inputs": inputs, "task": task})

@@ -3,9 +3,10 @@
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
+from goldrun.data.calibration import overlap_in_words
 from goldrun.models.modules import matches_nothing, modules_of, results_of
 from goldrun.models.recipe import RECIPE_FILE, recipe_of, with_absorbed_activations
 from goldrun.runtimes.base import OWN_FOLDER
@@ -50,6 +51,8 @@ class CaseApp:
         self._config, self._choice, self._model, self._reference = config, config.chosen_model(), model, reference
         #: The device has failed on these taps, for these reasons. The case's later builds leave them out.
         self.failing_taps: dict[str, str] = {}
+        #: It lays out the samples to calibrate on, and gives None where those are the judged ones.
+        self.calibration: Callable[[], InputSet | None] = lambda: None
 
     def describe(self) -> ModelFacts | None:
         """Returns the facts of the app's own model. Raises ConfigError for settings that cannot work with it."""
@@ -101,17 +104,28 @@ class CaseApp:
             return None
         precision = self._choice.precision or self._model.describe().precision
         lowering, kept = self.capabilities.forms[precision], self._choice.keep_float if self.can_keep_float else ()
-        form = Form(lowering, precision, self.capabilities.format, kept, inputs, self._config.build_timeout_s)
+        apart, timeout_s = self.calibration(), self._config.build_timeout_s
+        form = Form(lowering, precision, self.capabilities.format, kept, apart or inputs, timeout_s)
         form = replace(form, unfolded=unfolded, is_precision_asked=self._choice.precision is not None)
         is_reference = (
             self._reference is not None and self._reference.describe().digest == self._model.describe().digest
         )
-        return self._model.export(replace(form, is_reference=is_reference, scheme=self._choice.scheme), taps)
+        exported = self._model.export(replace(form, is_reference=is_reference, scheme=self._choice.scheme), taps)
+        return replace(exported, calibration=apart)
+
+    @property
+    def calibrates(self) -> bool:
+        """Tells whether samples set the ranges of its build."""
+        if not (self._model and self._choice and self._choice.precision == "int8"):
+            return False
+        return self._choice.scheme.recipe == "static" and self._model.describe().precision != "int8"
 
     def build(self, inputs: InputSet) -> Build:
         build = self.runtime.build(self._export(inputs), inputs)
         if build.scheme and build.scheme.activation_bits == 16 and self.capabilities.emulates_wide_activations:
             build = replace(build, emulated=True, notes=(*build.notes, _WIDE_IN_FLOAT))
+        if self.calibrates and (overlap := overlap_in_words(inputs, self.calibration())):
+            build = replace(build, notes=(*build.notes, overlap))
         files = files_below(build.folder, lambda path: path.name in (OWN_FOLDER, RECIPE_FILE))
         return replace(build, size_bytes=sum(path.stat().st_size for path in files))
 

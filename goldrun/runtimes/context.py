@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from goldrun.data.calibration import plan_calibration
 from goldrun.data.model_defaults import with_model_defaults
 from goldrun.data.plan import InputPlan, plan_inputs
 from goldrun.data.prepare import prepare_inputs
@@ -56,15 +57,18 @@ class CaseContext:
         key: Key = ("app", "model"),
         *,
         inputs: InputSet | None = None,
+        calibration: InputSet | None = None,
         followed: int | None = None,
     ) -> None:
-        """`key` is where the config names the app's model, for messages. `inputs` are those that the run has fixed.
+        """`key` is where the config names the app's model, for messages.
 
-        A model's branches and loops are opened as the dumped samples run them, or as the `followed` one does.
+        `inputs` and `calibration` are the samples that the run has fixed. A model's branches and loops are opened as
+        the dumped samples run them, or as the `followed` one does.
         """
         self.case, self.config, self.store, self._inputs = case, case.config, store, inputs
         self._cache, self._key = Cache(build_cache) if build_cache else store.cache, key
         self._followed = range(max(self.config.profile.dump_samples, 1)) if followed is None else (followed,)
+        self._calibration = calibration
         self._other_networks: dict[str, Network] = {}
         self._export_checks: dict[int, ExportCheck] = {}
         #: This keeps a measurement that each batch and each further trial would repeat.
@@ -73,6 +77,17 @@ class CaseContext:
     @cached_property
     def inputs(self) -> InputSet:
         return self._inputs or prepare_inputs(self.input_plan, self.config.seed, self.store.cache)
+
+    @cached_property
+    def calibration_plan(self) -> InputPlan | None:
+        return plan_calibration(self.config, self.input_plan, self.store.cache)
+
+    @cached_property
+    def calibration(self) -> InputSet | None:
+        """The samples that the build calibrates on, unless it takes the judged ones or none. Seeded ones differ too."""
+        if self._calibration or not (self.config.app.calibration_inputs({}) and self.app.calibrates):
+            return self._calibration
+        return self.calibration_plan and prepare_inputs(self.calibration_plan, self.config.seed + 1, self.store.cache)
 
     def _view(self, samples: Sequence[int], choice: ModelChoice | None = None) -> View:
         config, golden = self.config, self.config.golden
@@ -168,14 +183,18 @@ class CaseContext:
     def app(self) -> CaseApp:
         runtime = open_runtime(self.config, self._cache, self.model, self.reference)
         if self.is_export and self.model and self.reference:
-            return PairedApp(self.config.app, runtime, self.model, self.reference, self.export_check)
-        return CaseApp(self.config.app, runtime, self.model, self.reference)
+            app: CaseApp = PairedApp(self.config.app, runtime, self.model, self.reference, self.export_check)
+        else:
+            app = CaseApp(self.config.app, runtime, self.model, self.reference)
+        app.calibration = lambda: self.calibration
+        return app
 
     @cached_property
     def baseline(self) -> "CaseContext | None":
         if self.config.validation.baseline is None:
             return None
-        return CaseContext(baseline_case(self.case), self.store, key=BASELINE_KEY, inputs=self._inputs)
+        case = baseline_case(self.case)
+        return CaseContext(case, self.store, key=BASELINE_KEY, inputs=self._inputs, calibration=self._calibration)
 
     @cached_property
     def facts(self) -> ModelFacts | None:
@@ -218,15 +237,21 @@ def with_models_replaced(context: CaseContext, replacement: Callable[[object, Mo
     return replace(context.case, config=config.model_copy(update=changes))
 
 
-#: The contexts of the cases that this process is running, by run and case.
-_open_cases: dict[tuple[str, str], CaseContext] = {}
+#: The contexts of the cases that this process is running, by run, case and the folder for builds that are not kept.
+_open_cases: dict[tuple[str, str, Path | None], CaseContext] = {}
+
+
+def _new_context(plan: CasePlan) -> CaseContext:
+    store, inputs, calibration = Store(plan.store), plan.inputs, plan.calibration
+    return CaseContext(
+        plan.case, store, plan.build_cache, inputs=inputs, calibration=calibration, followed=plan.followed
+    )
 
 
 @contextmanager
 def case_opened(plan: CasePlan) -> Iterator[None]:
     """Inside it, the case's tasks share one context, so that a model is parsed once and a runtime keeps its state."""
-    key = plan.run_id, plan.case.id
-    context = CaseContext(plan.case, Store(plan.store), inputs=plan.inputs)
+    key, context = (plan.run_id, plan.case.id, plan.build_cache), _new_context(plan)
     # The build and the goldens run in two threads, each of which would otherwise open an app and a model of its own.
     _ = context.facts, context.reference
     _open_cases[key] = context
@@ -237,8 +262,8 @@ def case_opened(plan: CasePlan) -> Iterator[None]:
 
 
 def context_of(plan: CasePlan) -> CaseContext:
-    shared = _open_cases.get((plan.run_id, plan.case.id))
+    shared = _open_cases.get((plan.run_id, plan.case.id, plan.build_cache))
     for context in (shared, shared and shared.baseline):
-        if context and context.config == plan.config and not plan.build_cache and plan.followed is None:
+        if context and context.config == plan.config and plan.followed is None:
             return context
-    return CaseContext(plan.case, Store(plan.store), plan.build_cache, inputs=plan.inputs, followed=plan.followed)
+    return _new_context(plan)

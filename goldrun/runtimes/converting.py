@@ -36,6 +36,7 @@ class Conversion:
     #: This empty folder becomes the build.
     output: Path
     exported: Exported
+    #: These are the samples to calibrate on.
     inputs: InputSet
     #: These are the shapes of the inputs that have one shape in all samples.
     shapes: Mapping[str, Shape]
@@ -74,7 +75,12 @@ class ConvertingRuntime(ExecutingByKind):
 
     def _key(self, model: Exported, inputs: InputSet) -> object:
         build = model.build
-        return build.digest, build.precision, _fixed_shapes(inputs), self.converter_identity(inputs)
+        return (
+            build.digest,
+            build.precision,
+            _fixed_shapes(inputs),
+            self.converter_identity(model.calibration or inputs),
+        )
 
     def _fill(self, folder: Path, model: Exported, inputs: InputSet) -> None:
         # Converters write beside their input, and many fail on a path with a space or a quote in it.
@@ -84,7 +90,7 @@ class ConvertingRuntime(ExecutingByKind):
             output.mkdir()
             if self.capabilities.format == "onnx":
                 fix_shapes(source, shapes)
-            result = self.convert(Conversion(source, output, model, inputs, shapes))
+            result = self.convert(Conversion(source, output, model, model.calibration or inputs, shapes))
             if result.exit_code or not any(output.iterdir()):
                 outcome = "" if result.exit_code else " wrote nothing and"
                 advice = "\nIf it needs longer, raise app.build_timeout_s." if result.timed_out else ""

@@ -1,6 +1,7 @@
 """The `app` section: what is built and run."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -25,6 +26,7 @@ from goldrun.schemas.config.fields import (
     one_of,
 )
 from goldrun.schemas.config.formats import TensorFormat
+from goldrun.schemas.config.inputs import InputConfig, prepared_like
 from goldrun.schemas.config.plugins import MODEL_RUNTIMES, RUNTIMES, installed
 from goldrun.schemas.dtypes import FINEST_FIRST, Precision
 from goldrun.schemas.errors import suggest
@@ -101,6 +103,10 @@ class AppConfig(Section):
     def chosen_model(self) -> ModelChoice | None:
         return None
 
+    def calibration_inputs(self, judged: Mapping[str, InputConfig]) -> dict[str, InputConfig]:
+        """Returns the inputs that it calibrates on in place of the `judged` ones, with the preprocessing of those."""
+        return {}
+
     def gives_goldens(self) -> bool:
         """Tells whether it names a model that can be its own reference."""
         return hasattr(self, "model")
@@ -131,6 +137,8 @@ class ModelAppConfig(AppConfig):
     """The width of a static build's activations: 8 or 16."""
     recipe: Annotated[RecipeName, one_of(RecipeName, _RECIPE_SPELLINGS)] | None = None
     """How to quantise: `static` (the default for int8), `dynamic`, or `weights`, which is the only one for int4."""
+    calibration: dict[str, InputConfig] = {}
+    """Samples for a static build's ranges, as in `inputs`, whose preprocessing they get. The default is those."""
     calibration_method: Annotated[CalibrationMethod, one_of(CalibrationMethod, _METHOD_SPELLINGS)] = "minmax"
     """How a static build's ranges are chosen: `minmax`, `percentile` or `entropy`."""
     calibration_percentile: Annotated[float, Field(gt=50, le=100)] = 99.999
@@ -156,6 +164,9 @@ class ModelAppConfig(AppConfig):
         if self.precision == "int4" and self.recipe not in (None, "weights"):
             raise mistake("int4 quantises only the weights. Leave this out, or set precision: int8.", "recipe")
         return self
+
+    def calibration_inputs(self, judged: Mapping[str, InputConfig]) -> dict[str, InputConfig]:
+        return {name: prepared_like(judged.get(name), own) for name, own in self.calibration.items()}
 
     def _scheme(self) -> Scheme:
         if self.precision not in _BLOCK_SIZES:

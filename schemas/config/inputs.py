@@ -143,6 +143,19 @@ class InputConfig(Section):
         return self
 
 
+def prepared_like(judged: InputConfig | None, own: InputConfig) -> InputConfig:
+    """Returns an input with other samples, which takes from the `judged` one each setting that it lacks."""
+    keys = ["dtype", "shape"]
+    if own.medium:
+        is_replaced = own.preprocess is not None
+        keys += (key for key in _KEYS[own.medium] if not is_replaced or key in _KEPT_WITH_A_FUNCTION)
+    if own.medium and any(
+        getattr(own, key) is not None for key in _KEYS[own.medium] if key not in _KEPT_WITH_A_FUNCTION
+    ):
+        keys = [key for key in keys if key != "preprocess"]
+    return own.model_copy(update={key: getattr(judged, key, None) for key in keys if getattr(own, key) is None})
+
+
 def from_shorthand(declaration: Any) -> Any:
     """`float32 [N, 1]` stands for a dtype and a shape, and `float32` for a scalar."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\[(.*)\])?\s*", declaration) if isinstance(declaration, str) else None
