@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from goldrun.diagnosis.causes import UNMEASURED
 from goldrun.diagnosis.hidden import HIDDEN, describe_hiding, most_that_can_be_watched
 from goldrun.diagnosis.inquiry import Inquiry
+from goldrun.diagnosis.ranking import knows_its_rounding
 from goldrun.flows.plainer import setting_that_passes
 from goldrun.flows.search import search_precision
 from goldrun.flows.trial import dumping_trial, lease_for
@@ -18,11 +20,13 @@ from goldrun.schemas.records import Batch, Verdict
 from goldrun.store.results import CaseFolder, folder_of, scratch_of
 from goldrun.system.progress import log
 from goldrun.tasks.compare import outputs_fail
-from goldrun.tasks.diagnose import diagnose, diagnose_again, measure_sensitivity
+from goldrun.tasks.diagnose import diagnose, diagnose_again, measure_sensitivity, rank_case
 from goldrun.tasks.golden import make_batch_goldens
 from goldrun.tensors.manifest import TensorFolder
 
 _NOTHING_FOUND = "No operator is past its allowance on the samples that were dumped."
+_TRY_THE_SEARCH = "To look for a build that passes, add --set diagnose.search=true."
+_TRY_A_TASK = "Try a wider precision, or let a task's figures tell whether it matters."
 _NO_ROOM = "To follow the failure further, raise profile.dump_budget_mb to one sample's dumps."
 
 
@@ -90,6 +94,27 @@ def _following(evidence: Evidence, sample: int) -> Evidence:
     return replace(evidence, plan=replace(evidence.plan, followed=sample))
 
 
+def _with_ranking(evidence: Evidence, found: Diagnosis) -> Diagnosis:
+    """Ranks the operators where rounding may be what fails the case, and says what to do next."""
+    context, build = context_of(evidence.plan), evidence.build
+    settings, has_fault = context.config.diagnose, any(each.kind != "rounding" for each in found.culprits)
+    if build.effective_precision == "fp32" or (
+        has_fault and not (settings.search and knows_its_rounding(context, build))
+    ):
+        return found
+    next_step = None if settings.search else _TRY_THE_SEARCH if context.app.can_keep_float else _TRY_A_TASK
+    if settings.ranking_s and (ranking := rank_case(evidence).read()):
+        found = replace(
+            found, ranking=replace(ranking, explains=ranking.explains and not has_fault, next_step=next_step)
+        )
+    if found.ranking and found.ranking.explains:
+        return replace(found, notes=tuple(note for note in found.notes if note != UNMEASURED))
+    if next_step:
+        notes = found.notes if found.notes or found.culprits else (_NOTHING_FOUND,)
+        return replace(found, notes=(*notes, next_step))
+    return found
+
+
 def _ever_fuller(
     evidence: Evidence, own: Measured, verdict: Verdict, batches: Sequence[Batch], begun: Saved[Inquiry] | None
 ) -> Iterator[Diagnosis]:
@@ -109,9 +134,10 @@ def _ever_fuller(
             found = inquiry.read().diagnosis
             found = replace(found, hidden_by_dumping=True, notes=(*found.notes, hiding)) if hiding else found
         yield found
+    if verdict.inaccurate and verdict.outputs_usable:
+        yield (found := _with_ranking(evidence, found))
     if settings.search and verdict.inaccurate:
-        remedy, why_not = search_precision(evidence, inquiry.read().ranked, own, is_batched=bool(batches))
-        yield replace(found, remedy=remedy, notes=(*found.notes, why_not) if why_not else found.notes)
+        yield search_precision(evidence, found, inquiry.read().ranked, own, is_batched=bool(batches))
 
 
 def diagnose_case(
@@ -132,7 +158,11 @@ def diagnose_case(
             found = step
     except Exception as error:
         problem = problem or problem_of(plan, error)
-    if verdict.inaccurate and verdict.outputs_usable and not (found.culprits or found.notes or problem):
+    if (
+        verdict.inaccurate
+        and verdict.outputs_usable
+        and not (found.culprits or found.notes or found.ranking or problem)
+    ):
         found = replace(found, notes=(_NOTHING_FOUND,))
     failures = {
         each.operator: f"diagnose.fail_on_culprit is set, and {each.operator} is at fault" for each in found.culprits

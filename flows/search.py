@@ -1,61 +1,196 @@
-"""Searches, trial by trial, for a few operators to keep in float32 so that a float16 or int8 case passes."""
+"""Searches, trial by trial, for the least change with which a case at reduced precision passes its gates."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import replace
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 
+from goldrun.diagnosis.headroom import is_accurate
+from goldrun.diagnosis.leads import Lead, Tried, leads_for
+from goldrun.diagnosis.ranking import knows_its_rounding, own_network
 from goldrun.diagnosis.search import candidates_in, smallest_set
-from goldrun.flows.trial import judged_trial, trial_folder
-from goldrun.runtimes.context import context_of
-from goldrun.schemas.diagnoses import Remedy
+from goldrun.flows.trial import TrialError, run_trial, trial_folder
+from goldrun.runtimes.context import case_opened, context_of
+from goldrun.schemas.diagnoses import Attempt, Diagnosis, Remedy, lines_for
+from goldrun.schemas.errors import BuildError, ExecutionError, GoldrunError, explain
 from goldrun.schemas.plans import Evidence, Measured, Trial
-from goldrun.schemas.records import Batch, Speed, Verdict
+from goldrun.schemas.rankings import Ranking
+from goldrun.schemas.records import Batch, Verdict
+from goldrun.store.results import folder_of
 from goldrun.system.progress import log
-from goldrun.tasks.build import build_app
+from goldrun.tasks.build import build_app, keep_remedy
+from goldrun.tasks.compare import compare
+from goldrun.tasks.diagnose import measure_headroom, rank_trial
 
-#: Only accuracy decides whether a try has passed.
-_OTHER_GATES = ("coverage", *Speed.__annotations__)
+#: After a good build, at most so many more are tried for a cheaper one.
+_FURTHER_TRIES = 2
 
 
-def _try(evidence: Evidence, keep_float: list[str], *, timed: bool) -> tuple[Verdict, Measured]:
-    """Every try is a real build and run on all samples. It leaves nothing in the cache."""
-    config, inputs = evidence.plan.config, evidence.inputs
-    dumped = inputs.first(config.profile.dump_samples) if config.gates.tensors else ()
-    profile = config.profile.model_copy(
-        update={"dump_samples": len(dumped)} | ({} if timed else {"warmup": 0, "runs": 1})
-    )
-    with trial_folder(evidence.plan) as folder:
-        plan = replace(evidence.plan, build_cache=folder / "cache").varied(
-            app=config.app.model_copy(update={"keep_float": keep_float}),
-            profile=profile,
-            gates=config.gates.model_copy(update=dict.fromkeys(_OTHER_GATES)),
+class _BudgetSpent(Exception):
+    """Its message names the key that ended the search."""
+
+
+@dataclass(frozen=True)
+class _Found:
+    #: The lowest is the best: without a failed gate on speed, then with the margin, the least cost and the least size.
+    rank: tuple[bool, bool, float, int]
+    remedy: Remedy
+
+
+class _Search:
+    def __init__(self, evidence: Evidence, own: Measured, kept_folders: ExitStack) -> None:
+        self._evidence, self._own, self._kept_folders = evidence, own, kept_folders
+        self._context, self._config = context_of(evidence.plan), evidence.plan.config
+        self._margin, self._deadline = (
+            self._config.diagnose.search_margin,
+            time.monotonic() + self._config.diagnose.search_s,
         )
-        trial = Trial(plan, inputs, folder, timing=profile, dump=Batch(dumped) if dumped else None)
-        return judged_trial("search", replace(evidence, plan=plan, build=build_app(plan, inputs)), trial)
+        self.attempts: list[Attempt] = []
+        self.best: _Found | None = None
+
+    def _check_budget(self) -> None:
+        if len(self.attempts) >= self._config.diagnose.search_runs:
+            raise _BudgetSpent("diagnose.search_runs")
+        if time.monotonic() > self._deadline:
+            raise _BudgetSpent("diagnose.search_s")
+
+    def _record(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        log.info("search %d: %s", len(self.attempts), attempt.sentence, extra={"lasting": True})
+
+    def _run(self, settings: Mapping[str, object], folders: ExitStack) -> tuple[Verdict, Measured]:
+        """Every try is a real build, timed and run on all samples. It leaves nothing in the cache."""
+        evidence, config = self._evidence, self._config
+        dumped = evidence.inputs.first(config.profile.dump_samples) if config.gates.tensors else ()
+        folder = folders.enter_context(trial_folder(evidence.plan))
+        plan = replace(evidence.plan, build_cache=folder / "cache").varied(app=config.app.model_copy(update=settings))
+        trial = Trial(plan, evidence.inputs, folder, timing=config.profile, dump=Batch(dumped) if dumped else None)
+        with case_opened(plan):
+            measured = run_trial("search", trial, build_app(plan, evidence.inputs))
+        return compare(replace(evidence, build=measured.build), measured), measured
+
+    def _offer(self, attempt: Attempt, verdict: Verdict, trial: Measured, cost: float) -> None:
+        """Keeps a build whose accuracy passed, if it is the best so far. Its files are then safe from Ctrl-C."""
+        assert self._own.timed and trial.timed  # noqa: PT018
+        slow = [
+            each.reason or "" for each in verdict.outcomes if each.status == "failed" and each.id.startswith("speed")
+        ]
+        rank = bool(slow), not Tried(True, attempt.headroom).is_good(self._margin), cost, trial.build.size_bytes or 0
+        if self.best and self.best.rank <= rank:
+            return
+        remedy = Remedy(
+            attempt.keep_float,
+            lines_for(attempt.settings, attempt.keep_float),
+            verdict.output_distance,
+            self._own.timed.speed.latency_p50_ms,
+            trial.timed.speed.latency_p50_ms,
+            settings=attempt.settings,
+            bytes_before=self._own.build.size_bytes,
+            bytes_after=trial.build.size_bytes,
+            headroom=attempt.headroom,
+            unmet=tuple(slow),
+            build_hash=trial.build.digest,
+            load_options=trial.build.load_options,
+        )
+        self.best = _Found(rank, keep_remedy(self._evidence.plan, trial.build, remedy))
+        place = folder_of(self._evidence.plan).remedy
+        log.info("the best so far is kept with its config lines in %s", place, extra={"lasting": True})
+
+    def _try(
+        self, settings: Mapping[str, object], kept: Sequence[str], cost: float, folders: ExitStack, *, is_gauged: bool
+    ) -> tuple[Tried, Measured] | None:
+        """Returns None for a build that cannot be made or run. One that `is_gauged` gets its headroom measured."""
+        self._check_budget()
+        choice = self._config.app.chosen_model()
+        assert choice
+        attempt = Attempt(dict(settings), (*choice.keep_float, *kept))
+        try:
+            verdict, trial = self._run({**settings, "keep_float": list(attempt.keep_float)}, folders)
+        except (BuildError, TrialError) as error:
+            if not isinstance(error.__cause__ if isinstance(error, TrialError) else error, BuildError | ExecutionError):
+                raise
+            self._record(replace(attempt, problem=explain(error).splitlines()[-1]))
+            return None
+        assert trial.timed
+        passed = is_accurate(verdict)
+        headroom = measure_headroom(self._evidence, trial, passed=passed) if is_gauged else None
+        figures = verdict.output_distance, trial.timed.speed.latency_p50_ms, trial.build.size_bytes, headroom
+        self._record(attempt := Attempt(attempt.settings, attempt.keep_float, passed, *figures))
+        if passed:
+            self._offer(attempt, verdict, trial, cost)
+        return Tried(passed, headroom), trial
+
+    def _most_promising(self, leads: Sequence[Lead]) -> tuple[Lead, int] | None:
+        """Returns the cheapest next step, if that could beat a good build that is already found."""
+        steps = [(lead, count) for lead in leads if (count := lead.next_count(self._margin)) is not None]
+        if self.best and not any(self.best.rank[:2]):
+            steps = [(lead, count) for lead, count in steps if lead.cost(count) < self.best.rank[2]]
+        return min(steps, key=lambda step: step[0].cost(step[1]), default=None)
+
+    def follow_leads(self, ranking: Ranking) -> None:
+        """Predicts from the effects how many operators each recipe must keep, and always builds the cheapest."""
+        evidence, context, further = self._evidence, self._context, _FURTHER_TRIES
+        assert evidence.build.scheme
+        recipes = self._config.diagnose.search_recipes
+        leads = leads_for(own_network(context), evidence.build.scheme, context.app.capabilities, recipes, ranking)
+        leads[0].tried[0] = Tried(False, measure_headroom(evidence, self._own, passed=False))
+        plain_trials: dict[int, Measured] = {}
+        while further and (step := self._most_promising(leads)):
+            lead, count = step
+            if count and lead.effects is None:
+                self._check_budget()
+                lead.take(rank_trial(evidence, plain_trials[id(lead)]).read())
+                continue
+            further -= bool(self.best and not any(self.best.rank[:2]))
+            with ExitStack() as own_folder:  # A recipe's first build stays, in case that has to be ranked.
+                folders = own_folder if count else self._kept_folders
+                found = self._try(lead.settings, lead.kept(count), lead.cost(count), folders, is_gauged=True)
+            if found:
+                lead.tried[count] = found[0]
+                plain_trials.setdefault(id(lead), found[1])
+            else:
+                leads = [each for each in leads if each is not lead]
+
+    def double_and_thin(self, ranked: Sequence[str]) -> None:
+        """Serves where nothing predicts a build's error, as after an overflow."""
+
+        def passes(kept: list[str]) -> bool:
+            with ExitStack() as folders:
+                found = self._try({}, kept, len(kept), folders, is_gauged=False)
+            return bool(found and found[0].passed)
+
+        facts, reference = self._context.facts, self._context.reference
+        assert facts
+        if candidates := candidates_in(facts, reference.describe() if reference else facts, ranked):
+            smallest_set(candidates, passes, self._config.diagnose.search_runs)
 
 
 def search_precision(
-    evidence: Evidence, ranked: Sequence[str], own: Measured, *, is_batched: bool
-) -> tuple[Remedy | None, str | None]:
-    """Returns the remedy, or else a sentence that says why there is none."""
-    context, config = context_of(evidence.plan), evidence.plan.config
-    choice = config.app.chosen_model()
-    if not (choice and context.facts and context.app.can_keep_float):
-        return None, "No precision search was made: it needs a float model that goldrun itself lowers."
-    if is_batched and (config.gates.tensors or not ranked):
-        return None, "No precision search was made: it needs a larger profile.dump_budget_mb."
-
-    def passes(kept: list[str]) -> bool:
-        log.info("trying %d %s in float32", len(kept), "operator" if len(kept) == 1 else "operators")
-        verdict, _ = _try(evidence, [*choice.keep_float, *kept], timed=False)
-        return not (verdict.failures or verdict.unchecked)
-
-    reference = context.reference.describe() if context.reference else context.facts
-    candidates = candidates_in(context.facts, reference, ranked)
-    if candidates and (kept := smallest_set(candidates, passes, config.diagnose.search_runs)):
-        verdict, last = _try(evidence, kept := [*choice.keep_float, *kept], timed=True)
-        if own.timed and last.timed and not (verdict.failures or verdict.unchecked):
-            lines = f"app:\n  keep_float: {json.dumps(kept, ensure_ascii=False)}"
-            latencies_ms = own.timed.speed.latency_p50_ms, last.timed.speed.latency_p50_ms
-            return Remedy(tuple(kept), lines, verdict.output_distance, *latencies_ms), None
-    return None, "The precision search found no operators whose float32 makes the gates pass."
+    evidence: Evidence, found: Diagnosis, ranked: Sequence[str], own: Measured, *, is_batched: bool
+) -> Diagnosis:
+    """Adds the search's trials, and its remedy or a note on why there is none. `ranked` is for want of a ranking."""
+    context, notes = context_of(evidence.plan), list(found.notes)
+    is_guided = found.ranking is not None and knows_its_rounding(context, evidence.build)
+    if not context.app.can_keep_float:
+        notes.append("No precision search was made: it needs a float model that goldrun itself lowers.")
+        return replace(found, notes=tuple(notes))
+    if is_batched and (context.config.gates.tensors or not (ranked or is_guided)):
+        notes.append("No precision search was made: it needs a larger profile.dump_budget_mb.")
+        return replace(found, notes=tuple(notes))
+    with ExitStack() as folders:
+        search = _Search(evidence, own, folders)
+        try:
+            if found.ranking and is_guided:
+                search.follow_leads(found.ranking)
+            else:
+                by_effect = [each.operator for each in found.ranking.effects] if found.ranking else []
+                search.double_and_thin([*ranked, *by_effect] if found.culprits else [*by_effect, *ranked])
+        except _BudgetSpent as key:
+            notes.append(f"The precision search stopped at {key}. With more, it might do better.")
+        except GoldrunError as error:
+            notes.append(f"The precision search broke off. {explain(error)}")
+    if not search.best:
+        notes.append("The precision search found no build that passes the gates.")
+    return replace(
+        found, remedy=search.best.remedy if search.best else None, attempts=tuple(search.attempts), notes=tuple(notes)
+    )

@@ -1,11 +1,14 @@
 """The records of a diagnosis."""
 
+import json
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from goldrun.schemas.outcomes import Checked
+from goldrun.schemas.rankings import Ranking
 
 #: These are the steps between a source and a device, any of which can break a model.
 Step = Literal["export", "quantisation", "runtime"]
@@ -99,15 +102,87 @@ class Culprit:
         return f"{self.evidence[:1].upper()}{self.evidence[1:]}. {sizes} {heirs}{fused}"
 
 
+def lines_for(settings: Mapping[str, Any], keep_float: Sequence[str]) -> str:
+    """Writes changes to the `app` section as YAML."""
+    lines = [f"  {key}: {value}" for key, value in settings.items()]
+    if keep_float:
+        lines.append(f"  keep_float: {json.dumps(list(keep_float), ensure_ascii=False)}")
+    return "\n".join(("app:", *lines))
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.3g}" if size < 999e6 else f"{size / 1e6:.0f}"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One build that the precision search tried."""
+
+    #: These are the keys of `app` that it changed, besides `keep_float`.
+    settings: dict[str, Any]
+    keep_float: tuple[str, ...]
+    #: The gates on accuracy passed.
+    passed: bool = False
+    output_distance: float | None = None
+    latency_ms: float | None = None
+    size_bytes: int | None = None
+    #: Its errors could grow by this factor, or would have to shrink by it, for those gates just to pass.
+    headroom: float | None = None
+    #: This says why it could not be built or run.
+    problem: str | None = None
+
+    @property
+    def change(self) -> str:
+        words = [f"{key} {value}" for key, value in self.settings.items()]
+        if self.keep_float:
+            words.append(f"{len(self.keep_float)} in float32")
+        return ", ".join(words)
+
+    @property
+    def sentence(self) -> str:
+        if self.problem:
+            return f"{self.change}: no result. {self.problem}"
+        figures = (
+            "passed" if self.passed else "failed",
+            self.output_distance is not None and f"distance {self.output_distance:.2g}",
+            self.headroom and f"headroom {self.headroom:.2g}",
+            self.latency_ms and f"{self.latency_ms:.3g} ms",
+            self.size_bytes and f"{_megabytes(self.size_bytes)} MB",
+        )
+        return f"{self.change}: {', '.join(each for each in figures if each)}"
+
+
 @dataclass(frozen=True)
 class Remedy:
-    """Operators to keep in float32, with which a real run passed."""
+    """A change to the config with which a real run passed, and that run's build."""
 
     keep_float: tuple[str, ...]
     config_lines: str
     output_distance: float | None
     latency_before_ms: float
     latency_after_ms: float
+    #: These are the keys of `app` that it changes, besides `keep_float`.
+    settings: dict[str, Any] = field(default_factory=dict)
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    headroom: float | None = None
+    #: There is a sentence for each gate on speed that the build fails.
+    unmet: tuple[str, ...] = ()
+    build_hash: str | None = None
+    load_options: dict[str, str] = field(default_factory=dict)
+    #: This is the build's main file, among the run's artifacts.
+    file: Path | None = None
+
+    @property
+    def headline(self) -> str:
+        return f"With these lines, {'only the gates on speed failed' if self.unmet else 'a run passed'}"
+
+    @property
+    def cost(self) -> str:
+        words = f"Latency went from {self.latency_before_ms:.3g} to {self.latency_after_ms:.3g} ms"
+        if self.bytes_before and self.bytes_after:
+            words += f", and the size from {_megabytes(self.bytes_before)} to {_megabytes(self.bytes_after)} MB"
+        return f"{words}."
 
 
 @dataclass(frozen=True)
@@ -120,5 +195,8 @@ class Diagnosis(Checked):
     notes: tuple[str, ...] = ()
     #: This step made the outputs fail. It is known only where the goldens come from the app's model's source.
     broken_by: Step | None = None
+    ranking: Ranking | None = None
+    #: These are the precision search's builds, in their order.
+    attempts: tuple[Attempt, ...] = ()
     #: This says why the diagnosis did not finish.
     problem: str | None = None

@@ -4,8 +4,10 @@ import shutil
 from dataclasses import replace
 
 from goldrun.runtimes.context import context_of
+from goldrun.schemas.diagnoses import Remedy
 from goldrun.schemas.plans import CasePlan, Saved
 from goldrun.schemas.records import Batch, Build, InputSet
+from goldrun.store.remedies import save_remedy
 from goldrun.store.results import folder_of
 from goldrun.tasks._stage import stage
 
@@ -23,6 +25,12 @@ def build_app(plan: CasePlan, inputs: InputSet) -> Build:
     build = _keeping_log(plan, context_of(plan).app.build(inputs), "convert")
     # A model that runs as it is has the run's own copy for its build.
     return replace(build, cached=plan.copies.get(build.folder, build.cached))
+
+
+@stage("keep-remedy")
+def keep_remedy(plan: CasePlan, build: Build, remedy: Remedy) -> Remedy:
+    """Puts a build of the precision search among the case's artifacts, in place of an earlier one."""
+    return save_remedy(folder_of(plan), build.folder, remedy)
 
 
 @stage("build-tapped")

@@ -1,11 +1,15 @@
 """The diagnose stage replays dumps piece by piece, to name the operators at fault."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from goldrun.diagnosis.headroom import headroom_of
 from goldrun.diagnosis.inquiry import Examiner, Inquiry
+from goldrun.diagnosis.ranking import rank_by_effect, write_effects
 from goldrun.diagnosis.steps import why_it_does_not_run
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.plans import CasePlan, Evidence, Measured, Saved
+from goldrun.schemas.rankings import Ranking
 from goldrun.schemas.records import Batch, InputSet, Verdict
 from goldrun.store.results import CaseFolder, folder_of, scratch_of
 from goldrun.tasks._stage import stage
@@ -41,6 +45,28 @@ def diagnose_again(
     Examiner(evidence, inquiry).examine([_dumps_of(trial)], sample, fails=True, goldens=right)
     inquiry.write_columns(folder_of(evidence.plan).tensor_rows)
     return Saved.of(inquiry, scratch_of(evidence.plan))
+
+
+@stage("rank")
+def rank_case(evidence: Evidence) -> Saved[Ranking | None]:
+    """Ranks the operators of the case's own build, and adds their effects to its tensors' rows."""
+    folder = folder_of(evidence.plan)
+    if ranking := rank_by_effect(evidence, folder):
+        write_effects(context_of(evidence.plan), evidence.build, ranking, folder.tensor_rows)
+    return Saved.of(ranking, scratch_of(evidence.plan))
+
+
+@stage("rank-trial")
+def rank_trial(evidence: Evidence, trial: Measured) -> Saved[Ranking | None]:
+    assert trial.folder
+    ranking = rank_by_effect(replace(evidence, build=trial.build), CaseFolder(trial.folder))
+    return Saved.of(ranking, scratch_of(evidence.plan))
+
+
+@stage("headroom")
+def measure_headroom(evidence: Evidence, trial: Measured, *, passed: bool) -> float | None:
+    assert trial.folder and trial.timed  # noqa: PT018
+    return headroom_of(replace(evidence, build=trial.build), CaseFolder(trial.folder), trial.timed.speed, passed=passed)
 
 
 @stage("sensitivity")

@@ -18,6 +18,7 @@ _MODULES = {
     "init": "init",
     "run": "run",
     "report": "report",
+    "export": "export",
     "check": "check",
     "doctor": "doctor",
     "validate": "run",

@@ -36,7 +36,7 @@ def _print_reason(console: Console, heading: str, style: str, reason: str) -> No
         console.print(plain(f"  {line}"), soft_wrap=True)
 
 
-def _print_diagnosis(console: Console, case: CaseResult, prefix: str) -> None:
+def _print_diagnosis(console: Console, run_id: str, case: CaseResult, prefix: str) -> None:
     for culprit in case.culprits[:_MOST_CULPRITS]:
         console.print()
         lead, style = ("The outputs pass, but look at", "error") if case.status == "passed" else ("At fault:", "failed")
@@ -50,9 +50,14 @@ def _print_diagnosis(console: Console, case: CaseResult, prefix: str) -> None:
             f"{count} with {FAULT_KINDS[kind]}" for kind, count in Counter(each.kind for each in rest).items()
         )
         console.print(plain(f"  {len(rest)} more are at fault, which tensors.parquet lists: {kinds}."), soft_wrap=True)
+    if (ranking := case.diagnosis and case.diagnosis.ranking) and ranking.explains:
+        _print_reason(console, f"{prefix}{ranking.headline}:", STYLES["failed"], "\n".join(ranking.lines))
     if remedy := case.diagnosis and case.diagnosis.remedy:
-        cost = f"Latency went from {remedy.latency_before_ms:.3g} to {remedy.latency_after_ms:.3g} ms."
-        _print_reason(console, f"{prefix}With these lines, a run passed. {cost}", "green", remedy.config_lines)
+        _print_reason(console, f"{prefix}{remedy.headline}. {remedy.cost}", "green", remedy.config_lines)
+        handover = f"goldrun export {run_id} --case {case.case_id} --out DIR"
+        where = [f"That build is {nearby(remedy.file)}", f"To hand it over: {handover}"] if remedy.file else []
+        for line in (*remedy.unmet, *where):
+            console.print(plain(f"  {line}", "dim"), soft_wrap=True)
 
 
 def _describe_validation(found: Validation) -> str:
@@ -78,7 +83,7 @@ def print_run(run: RunResult) -> None:
 
     def print_diagnoses(cases: Iterable[CaseResult]) -> None:
         for case in cases:
-            _print_diagnosis(console, case, f"{case.label}: " if len(run.cases) > 1 else "")
+            _print_diagnosis(console, run.run_id, case, f"{case.label}: " if len(run.cases) > 1 else "")
 
     print_diagnoses(case for case in run.cases if case.status != "passed")
     console.print()

@@ -30,7 +30,7 @@ _GAIN = 10
 _EXPLAINS = 4
 _MOST_TRIED = 4
 _AMPLIFIES = "No operator is at fault, but the model amplifies rounding"
-_NEXT_STEPS = "diagnose.search looks for operators to keep in float32, and a task metric tells whether it matters."
+UNMEASURED = "No operator is past its allowance, and what the failure comes from could not be measured."
 _ADVICE = "Use a wider precision for what comes before it, or gate the model on a task metric."
 
 
@@ -147,12 +147,12 @@ class FailureStudy:
         except (ReplayError, ValueError):
             emulated = math.inf
         if math.isinf(emulated):
-            return "No operator is past its allowance, and what the failure comes from could not be measured."
+            return UNMEASURED
         figures = f"emulated on the host, {allowances.precision} moves {output!r} by {emulated:.2g}"
         figures += f", and the device by {found:.2g}"
         if found <= _EXPLAINS * emulated:
             self.rounding_explains = True
-            return f"No operator is at fault, and their errors add up: {figures}. {_NEXT_STEPS}"
+            return f"No operator is at fault, and their errors add up: {figures}."
         return f"No operator is past its allowance, yet rounding does not explain the failure: {figures}."
 
     def run(self) -> str | None:

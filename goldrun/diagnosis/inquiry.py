@@ -124,7 +124,7 @@ class Examiner:
             return None
         return self._network if model.describe().digest == reference.describe().digest else Network(model.graph())
 
-    def _replay(self, dumps: Iterable[TensorFolder], sample: int, goldens: TensorFolder | None) -> Replay:
+    def replay(self, dumps: Iterable[TensorFolder], sample: int, goldens: TensorFolder | None = None) -> Replay:
         self._network = self._context.network_for(sample)
         shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
         right = _of_sample(goldens or self._goldens, sample)
@@ -166,7 +166,7 @@ class Examiner:
     def sensitivity(self, sample: int, goldens: TensorFolder | None) -> str | None:
         """Says that the model fails its own gates when its inputs move in their last bit, if it does."""
         unit = {"fp16": FP16.unit, "bf16": BF16.unit}.get(self._evidence.build.gate_precision, 2.0**-23)
-        return own_sensitivity(self._replay((), sample, goldens), unit, self._output_test(sample))
+        return own_sensitivity(self.replay((), sample, goldens), unit, self._output_test(sample))
 
     def examine(
         self,
@@ -183,7 +183,7 @@ class Examiner:
         A sample that `fails` some gate ranks the operators for the search, even if its `outputs_pass`.
         """
         inquiry, build, settings = self._inquiry, self._evidence.build, self._context.config.diagnose
-        replay, earlier = self._replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
+        replay, earlier = self.replay(dumps, sample, goldens), inquiry.findings.get(sample, {}) if only else {}
         precision_of, block_size = precisions_of(self._evidence).of, build.scheme.block_size if build.scheme else None
         allowances = Allowances(
             replay, build.gate_precision, build.weight_bits, precision_of, build.approximated, block_size

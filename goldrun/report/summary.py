@@ -101,5 +101,9 @@ def what_went_wrong(run: RunResult) -> list[tuple[str, str]]:
         for case in run.cases
         for each in case.culprits[:10]
     ]
+    rankings = ((case.label, case.diagnosis.ranking) for case in run.cases if case.diagnosis)
+    found += [
+        (label, "\n".join((f"{each.headline}:", *each.lines))) for label, each in rankings if each and each.explains
+    ]
     found += [(case.label, case.reason) for case in run.cases if case.reason]
     return [*found, ("publishing", run.problem)] if run.problem else found

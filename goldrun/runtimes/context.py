@@ -87,7 +87,8 @@ class CaseContext:
         """The samples that the build calibrates on, unless it takes the judged ones or none. Seeded ones differ too."""
         if self._calibration or not (self.config.app.calibration_inputs({}) and self.app.calibrates):
             return self._calibration
-        return self.calibration_plan and prepare_inputs(self.calibration_plan, self.config.seed + 1, self.store.cache)
+        assert self.calibration_plan
+        return prepare_inputs(self.calibration_plan, self.config.seed + 1, self.store.cache)
 
     def _view(self, samples: Sequence[int], choice: ModelChoice | None = None) -> View:
         config, golden = self.config, self.config.golden

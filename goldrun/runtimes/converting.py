@@ -42,6 +42,11 @@ class Conversion:
     shapes: Mapping[str, Shape]
 
 
+def converted_digest(files: Mapping[str, str]) -> str:
+    """Takes each file's digest. The log has times and scratch paths in it, which say nothing of what was built."""
+    return digest_of({name: digest for name, digest in files.items() if name != f"{OWN_FOLDER}/{_LOG_FILE}"})
+
+
 def _fixed_shapes(inputs: InputSet) -> dict[str, Shape]:
     seen: dict[str, set[Shape]] = {}
     for tensor in TensorFolder.read(inputs.folder).tensors.values():
@@ -103,10 +108,8 @@ class ConvertingRuntime(ExecutingByKind):
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         assert model
         entry = self.cache.get("build", self._key(model, inputs), lambda folder: self._fill(folder, model, inputs))
-        # The log has times and scratch paths in it, which say nothing of what was built.
-        files = folder_digests(entry.folder)
-        del files[f"{OWN_FOLDER}/{_LOG_FILE}"]
-        return replace(model.built_into(entry), digest=digest_of(files), log=entry.folder / OWN_FOLDER / _LOG_FILE)
+        digest = converted_digest(folder_digests(entry.folder))
+        return replace(model.built_into(entry), digest=digest, log=entry.folder / OWN_FOLDER / _LOG_FILE)
 
     def build_with_taps(
         self, export: Callable[[Sequence[str]], Exported], taps: Sequence[str], inputs: InputSet

@@ -50,6 +50,11 @@ class CaseFolder:
         return self.path / "reproducers"
 
     @property
+    def remedy(self) -> Path:
+        """This folder has the precision search's best build, and its config lines."""
+        return self.path / "remedy"
+
+    @property
     def tensor_rows(self) -> Path:
         return self.path / "tensors.parquet"
 
@@ -68,7 +73,7 @@ class CaseFolder:
 
     def clear(self) -> None:
         """Removes what an interrupted try left, and nothing that somebody has put beside that."""
-        for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers):
+        for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers, self.remedy):
             shutil.rmtree(folder, ignore_errors=True)
         for file in (self.tensor_rows, self.sample_rows, self.baseline_rows):
             file.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic_core import to_json
@@ -10,6 +11,8 @@ from pydantic_core import to_json
 from goldrun.schemas.profiles import Count
 from goldrun.schemas.records import CaseResult, Score, Timing, Verdict
 from goldrun.store.parquet import Row
+
+_MOST_EFFECTS = 20
 
 
 def _json(values: Mapping[str, Any]) -> str | None:
@@ -95,7 +98,10 @@ def case_row(case: CaseResult) -> Row:
             "broken_by": diagnosis.broken_by,
             "hidden_by_dumping": diagnosis.hidden_by_dumping,
             "remedy": diagnosis.remedy and to_json(diagnosis.remedy, inf_nan_mode="null").decode(),
+            "attempts": to_json(diagnosis.attempts, inf_nan_mode="null").decode() if diagnosis.attempts else None,
         }
+        if ranking := diagnosis.ranking:
+            row["ranking"] = to_json(replace(ranking, effects=ranking.effects[:_MOST_EFFECTS])).decode()
     if standing := case.standing:
         row |= {"history": standing.status, "baseline_latency_ms": standing.baseline_latency_ms}
     if found := case.validation:

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -23,6 +23,7 @@ from goldrun.schemas.config.fields import (
     ONE_OR_MORE,
     Command,
     LocalPath,
+    NonNegative,
     Seconds,
     Section,
     Source,
@@ -48,6 +49,7 @@ from goldrun.schemas.config.unattended import (
     Waiver,
 )
 from goldrun.schemas.errors import suggest
+from goldrun.schemas.quantisation import RecipeName
 
 MAX_SAMPLES = 1_000_000
 DEFAULT_DEVICE = "host"
@@ -187,9 +189,17 @@ class DiagnoseConfig(Section):
     fail_on_culprit: bool = False
     """A culprit fails the case even if the outputs pass."""
     search: bool = False
-    """For a failing fp16, bf16 or int8 case, look for operators to keep in float32."""
+    """For a case that fails below fp32, look for a recipe and operators to keep in float32 with which it passes."""
     search_runs: Annotated[int, Field(ge=1, le=1000)] = 24
     """How many builds that search may try."""
+    search_s: Seconds = 1800
+    """After so long, the search starts nothing more, and gives its best so far."""
+    search_margin: Annotated[float, Field(ge=1, le=4)] = 1.5
+    """The search wants a quantised build whose errors could grow by this factor and still pass, as on other samples."""
+    search_recipes: Annotated[list[Annotated[RecipeName, one_of(RecipeName)]], ONE_OR_MORE] = list(get_args(RecipeName))
+    """The recipes that it may try besides the case's own settings. The default is all."""
+    ranking_s: NonNegative = 120
+    """After so long, no more operators are ranked by their effect; 0 leaves the ranking out."""
     memory_mb: PositiveInt = 256
     """For the tensors and weights that are kept between pieces."""
 

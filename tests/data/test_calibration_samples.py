@@ -50,5 +50,5 @@ def test_photos_get_the_judged_inputs_preprocessing(project):
 )
 def test_mistakes(project, calibration, message):
     project.model("g (float[1, 8] x, float[1, 8] y) => (float[1, 8] z) { z = Add(x, y) }")
-    inputs = dict.fromkeys("xy", {"file": project.save("x.npy", JUDGED)})
+    inputs = {name: {"file": project.save("x.npy", JUDGED)} for name in "xy"}
     assert message in project.mistake(app={"precision": "int8", "calibration": calibration}, inputs=inputs)

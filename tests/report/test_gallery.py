@@ -19,23 +19,6 @@ def report_of(project, *arguments):
     return done.stdout, next(project.store.root.glob("reports/*/report.html")).parent
 
 
-@pytest.fixture
-def opened(browser):
-    page, trouble = browser.new_page(), []
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog.message))
-    expect.set_options(timeout=60_000)
-
-    def open_case(report):
-        (case_id,) = pq.read_table(report / "cases.parquet")["case_id"].to_pylist()
-        page.goto(f"{(report / 'report.html').as_uri()}#case={case_id}")
-        return page
-
-    yield open_case
-    assert trouble == []
-    page.close()
-
-
 def detector(project, **task):
     actual, golden = (
         {"y": [np.array([boxes], float) for boxes in side]} for side in ([[CAT], [CAT]], [[CAT], [CAT, DOG]])

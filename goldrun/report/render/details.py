@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from goldrun.history.series import Series, figures_of
 from goldrun.report.render.gallery import SAMPLE_COLUMNS, galleries, shown_samples, task_figures
 from goldrun.report.render.modules import module_tree
+from goldrun.report.render.quantisation import search_details
 from goldrun.report.render.stored import StoredRun, culprit_of, figures_in_words, parsed
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.tables import TABLES
@@ -138,7 +139,8 @@ def _case_facts(run: StoredRun, row: Row) -> dict[str, Any]:
         **{
             key: brief(row[key]) for key in ("label", "reason", "notes", "not_checked", "samples", "coverage", *numbers)
         },
-        **{key: parsed(row, key) for key in ("remedy", "validation")},
+        "validation": parsed(row, "validation"),
+        **search_details(row),
         "task": task_figures(row),
         "status": status_of(row),
         "figures": list(figures_in_words(row).items()),

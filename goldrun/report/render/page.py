@@ -18,7 +18,7 @@ from goldrun.store.layout import Store, start_of
 from goldrun.store.runs import Row, status_of
 
 _HERE = Path(__file__).parent
-_SCRIPTS = ("elements.js", "charts.js", "tables.js", "modules.js", "gallery.js", "case.js", "main.js")
+_SCRIPTS = ("elements.js", "charts.js", "tables.js", "modules.js", "gallery.js", "ranking.js", "case.js", "main.js")
 _ACCURACIES = {"output_distance": "distance", "top1": "top-1", "top5": "top-5"}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goldrun.history.series import Series, read_series
+from goldrun.report.render.quantisation import ranking_of, remedy_of
 from goldrun.report.summary import (
     count_in_words,
     not_checked_by_case,
@@ -97,6 +98,11 @@ def _problem(row: Row, series: Series) -> Problem | None:
     since = [] if status == "passed" else [_describe_streak(series, row["status"])]
     if waiver := parsed(row, "waiver") if status == "waived" else None:
         since.append(f"Waived until {waiver['until']}: {waiver['reason']}")
+    if remedy := remedy_of(row):
+        since.insert(0, f"The precision search found a build whose accuracy passes. {remedy.cost}")
+    if not culprits and (ranking := ranking_of(row)) and ranking.explains:
+        details = (*ranking.lines, re.sub("^output", "Output", f"{reasons[0]}."), *since)
+        return Problem(status, f"{ranking.headline}.", details, [row])
     if not culprits:
         first, *rest = reasons
         more = rest[-2:] if status == "error" else rest[:2]

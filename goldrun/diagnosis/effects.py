@@ -1,0 +1,129 @@
+"""Measures how far each of many disturbances moves a model's outputs, on the host.
+
+The exact inference and several disturbed ones go through the graph side by side. So each weight is read once for all,
+and a disturbed inference computes only what its disturbance reaches.
+"""
+
+import time
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from goldrun.checks.outputs.parts import parts_by_size
+from goldrun.diagnosis.disturbances import Disturbance
+from goldrun.diagnosis.replay import Values, distance
+from goldrun.models.evaluation import nodes_between
+from goldrun.models.network import Network
+from goldrun.runner.values import as_array
+from goldrun.schemas.graphs import Node, ReplayError
+from goldrun.tensors.masks import agreed_masks
+
+#: So many disturbed inferences run together whatever they hold, or else most time would go on the exact one.
+_FEWEST_TOGETHER = 4
+#: A mask is one on both sides if they agree to within this share.
+_MASK_TOLERANCE = 0.1
+
+
+class OutputDistance:
+    """The largest relative Euclidean distance of any output, or of a part that is small beside the rest of one."""
+
+    def __init__(self, goldens: Mapping[str, Values]) -> None:
+        self._goldens = {name: values for name, values in goldens.items() if values.dtype.kind in "biuf"}
+        floats = ((name, values) for name, values in self._goldens.items() if values.dtype.kind == "f")
+        self._parts = {name: [part.where for part in parts_by_size(values)] for name, values in floats}
+
+    def _of_one(self, name: str, actual: Values) -> float:
+        golden = self._goldens[name]
+        if actual.shape != golden.shape:
+            return 1  # An output of another shape has nothing in common with its golden.
+        if (masks := agreed_masks(actual, golden, _MASK_TOLERANCE)) is not None:
+            actual, golden = np.where(masks, 0, actual), np.where(masks, 0, golden)
+        parts = (distance(actual[where], golden[where]) for where in self._parts.get(name, ()) if golden[where].any())
+        found = max(distance(actual, golden), *parts, 0)
+        return found if np.isfinite(found) else 1
+
+    def of(self, outputs: Mapping[str, Values]) -> float:
+        return max((self._of_one(name, values) for name, values in outputs.items() if name in self._goldens), default=0)
+
+
+@dataclass
+class _Branch:
+    """One disturbed inference."""
+
+    number: int
+    disturbance: Disturbance
+    #: It has only those live tensors that differ from the exact inference's.
+    changed: dict[str, Any] = field(default_factory=dict)
+
+    def disturb(self, exact: Mapping[str, Any]) -> None:
+        """Changes those of some new tensors that it rounds for all their readers."""
+        for name in self.disturbance.shared.keys() & exact.keys():
+            self.changed[name] = self.disturbance.shared[name](self.changed.get(name, exact[name]))
+
+
+def _is_same(values: Any, exact: Any) -> bool:
+    """Sizes and indices seldom change, and then nothing that follows from them needs to run again."""
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biu" and np.array_equal(values, exact)
+
+
+class EffectMeter:
+    """Works on one sample. Making it costs an inference, which raises ReplayError if the graph does not run."""
+
+    def __init__(
+        self, network: Network, feed: Mapping[str, Values], outputs: Collection[str], budget_bytes: int
+    ) -> None:
+        self._network, self._feed, self._outputs = network, feed, set(outputs)
+        self._nodes = nodes_between(network.graph, feed, outputs)
+        self._last_use = {name: node.index for node in self._nodes for name in node.reads}
+        self._peak_bytes = 1
+        self.distance = OutputDistance(self._run([]))
+        self._together = max(budget_bytes // self._peak_bytes, _FEWEST_TOGETHER)
+
+    def _advance(self, branch: _Branch, node: Node, operands: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+        private = branch.disturbance.private if node.index == branch.disturbance.node.index else {}
+        if private or not branch.changed.keys().isdisjoint(node.reads):
+            own = {name: branch.changed.get(name, values) for name, values in operands.items()}
+            own |= {name: change(own[name]) for name, change in private.items()}
+            found = self._network.graph.run(node, own).items()
+            branch.changed |= {name: values for name, values in found if not _is_same(values, results[name])}
+        branch.disturb(results)
+
+    def _run(self, branches: list[_Branch]) -> dict[str, Values]:
+        """Returns the exact outputs, and leaves each branch with its own. One that cannot run is removed."""
+        graph, live = self._network.graph, dict[str, Any](self._feed)
+        for branch in branches:
+            branch.disturb(live)
+        for node in self._nodes:
+            operands = {name: live[name] if name in live else graph.weight(name) for name in node.reads}
+            live |= (results := graph.run(node, operands))
+            if not branches:
+                varying = (values for name, values in live.items() if name not in self._network.fixed)
+                self._peak_bytes = max(self._peak_bytes, sum(getattr(values, "nbytes", 0) for values in varying))
+            for branch in list(branches):
+                try:
+                    self._advance(branch, node, operands, results)
+                except ReplayError:
+                    branches[:] = [each for each in branches if each is not branch]
+            for name in {*node.reads, *results} - self._outputs:
+                if self._last_use.get(name, node.index) == node.index:
+                    for values in (live, *(branch.changed for branch in branches)):
+                        values.pop(name, None)
+        return _as_arrays(live, self._outputs)
+
+    def measure(self, disturbances: Sequence[Disturbance], deadline: float = np.inf) -> dict[int, float]:
+        """Returns the distances by position. The deadline, by `time.monotonic`, may leave the last ones out."""
+        waiting, found = deque(enumerate(disturbances)), dict[int, float]()
+        while waiting and not (found and time.monotonic() > deadline):
+            branches = [_Branch(*waiting.popleft()) for _ in range(min(self._together, len(waiting)))]
+            with np.errstate(all="ignore"), suppress(ReplayError):
+                self._run(branches)
+                found |= {each.number: self.distance.of(_as_arrays(each.changed, self._outputs)) for each in branches}
+        return found
+
+
+def _as_arrays(tensors: Mapping[str, Any], names: Collection[str]) -> dict[str, Values]:
+    return {name: as_array(np, values)[0] for name, values in tensors.items() if name in names}
