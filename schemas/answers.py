@@ -1,6 +1,7 @@
 """The records of a task: where its samples came from, which figures it has, and what its answers were."""
 
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
@@ -126,6 +127,11 @@ class TaskData:
 TASK_FILE, TOKENIZER_FILE, MASK_FILE = "task.json", "tokenizer.json", "mask-{sample}.png"
 
 
+def _excerpt(text: str, start: int) -> str:
+    end = start + 100
+    return f"{'…' if start else ''}{text[start:end]}{'…' if len(text) > end else ''}"
+
+
 @dataclass(frozen=True)
 class Answer:
     """One sample's answers, in words. They are None for a private set."""
@@ -146,7 +152,10 @@ class Answer:
         """Returns a line for the terminal or a summary."""
         if self.golden is None or self.actual is None:
             return f"{self.name}: {self.difference}"
-        golden, actual = (text if len(text) <= 100 else f"{text[:100]}…" for text in (self.golden, self.actual))
+        pairs = enumerate(zip_longest(self.golden, self.actual))
+        alike = next((index for index, (ours, theirs) in pairs if ours != theirs), 0)
+        start = alike - 20 if alike > 60 else 0  # A long text is quoted from shortly before its first difference.
+        golden, actual = (_excerpt(text, start) for text in (self.golden, self.actual))
         both = f"both {golden}" if self.golden == self.actual else f"{sides[0]} {golden}; {sides[1]} {actual}"
         return f"{self.name}: {both} ({self.difference})"
 

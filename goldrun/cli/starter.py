@@ -218,8 +218,10 @@ class Starter:
             return [f"# To compare answers, say what the outputs mean: {kinds}.", "# task: {kind: classification}"]
         labels = self.data.labels if self.data else None
         is_image_embedding = self.task == "embedding" and self.data and self.data.medium == "images"
+        is_speech = self.task == "transcription" and self.data and self.data.medium == "audio"
         return [
             *("task:", f"  kind: {self.task}"),
+            *(["  normalise: true  # of letter case and punctuation, against the labels"] if is_speech else []),
             *(["  pooling: first  # or mean"] if is_image_embedding else []),
             f"  labels: {_near(str(labels))}" if labels else "  # labels: the right answers, if you have them",
         ]

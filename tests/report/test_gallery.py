@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 
+from goldrun.schemas.answers import Answer
 from tests.checks.answers.sides import config_of, photos
 from tests.checks.answers.test_figures import spelled
 
@@ -46,12 +47,21 @@ def test_the_worst_photo_is_quoted_and_drawn_with_the_box_that_it_lost(served, o
     assert worst.locator("img").first.evaluate("image => image.naturalWidth") == 20
 
 
-def test_a_private_set_leaves_no_picture_or_answer_in_the_report(served):
-    printed, report = report_of(served, "run", detector(served, private=True))
+def test_a_long_text_is_quoted_where_it_differs():
+    line = Answer(0, "talk", "so " * 100 + "long", "so " * 100 + "lung", 0.99, True).quoted()
+    assert ("so long; device …" in line, "so lung" in line, len(line) < 100) == (True, True, True)
+
+
+def test_a_private_set_leaves_no_name_picture_or_answer_in_the_report(served):
+    path = detector(served, private=True)
+    for file in list(served.folder.glob("*/1.*")):
+        file.rename(file.with_stem("secret"))
+    printed, report = report_of(served, "run", path)
     assert "1: 1 lost" in printed
     tables = [str(pq.read_table(file).to_pylist()) for file in report.glob("*.parquet")]
     for text in (printed, *tables, *(file.read_text() for file in report.iterdir() if file.suffix != ".parquet")):
         assert "1 cat" not in text
+        assert "secret" not in text
         assert "image/jpeg;base64,/9j" not in text
 
 

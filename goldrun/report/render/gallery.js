@@ -51,7 +51,7 @@ function sampleCard({ name, label, changed, difference, card }, titles) {
 }
 
 function gallerySection(id, title, samples, titles) {
-  const about = samples[0].card ? "Red marks what differs, and a picture is the model's own input." : "The set is private, so its data is left out.";
+  const about = samples[0].card ? `Red marks what differs${samples[0].card.picture ? ", and a picture is the model's own input" : ""}.` : "The set is private, so its data is left out.";
   return section(id, title, hint(`The worst come first. ${about} samples.parquet has every sample.`),
     element("div", { class: "gallery" }, samples.map((each) => sampleCard(each, titles))));
 }
