@@ -42,7 +42,8 @@ def _sources(kinds: Sequence[str], nodes: Sequence[CountedNode]) -> dict[int, st
 def read_kernel_times(path: Path, warmup: int, nodes: Sequence[CountedNode]) -> OperatorProfile:
     """Returns the mean inference after the first `warmup`.
 
-    The file has each run's `seconds` and `kernels`. A kernel is its title, its seconds, and whether XNNPACK ran it.
+    The file has each run's `seconds`, `kernels` and any `notes`. A kernel is its title, its seconds, and whether
+    XNNPACK ran it.
     """
     runs = json.loads(path.read_bytes())[warmup:]
     kernels, per_run_ps = runs[0]["kernels"], PS_PER_S / len(runs)
@@ -58,4 +59,4 @@ def read_kernel_times(path: Path, warmup: int, nodes: Sequence[CountedNode]) -> 
             left.append(name)
     notes = (f"XNNPACK did not take {first_few(left, 5)}, for which the runtime's own kernels ran.",) if left else ()
     total_ps = sum(run["seconds"] for run in runs) * per_run_ps
-    return OperatorProfile(total_ps, tuple(operators), tuple(left), notes)
+    return OperatorProfile(total_ps, tuple(operators), tuple(left), (*notes, *runs[0].get("notes", ())))

@@ -20,6 +20,15 @@ def test_a_stereo_recording_becomes_mono_at_the_models_rate(project, suffix):
     assert wave[100:-100] == pytest.approx(tone(16000, 1)[100:-100] / 2, abs=1e-3)
 
 
+@pytest.mark.parametrize("shape", ["N, 800, 1", "N, 1, 800"])
+def test_the_channel_may_come_before_or_after_the_wave(project, shape):
+    soundfile.write(project.folder / "a.wav", tone(8000, 0.1), 8000)
+    taking(project, f"float[{shape}] x")
+    assert fed(project, {"x": {"audio": "a.wav", "rate": 8000}})["a"]["x"].ravel() == pytest.approx(
+        tone(8000, 0.1), abs=1e-4
+    )
+
+
 def test_chunks_join_without_a_seam_and_the_last_is_padded_under_its_mask(project):
     soundfile.write(project.folder / "a.wav", tone(22050, 3.5), 22050)
     taking(project, "float[1, 24000] x, int64[1, 24000] attention_mask")

@@ -15,7 +15,7 @@ IMAGE = _random.uniform(-1, 1, (1, 3, 5, 6)).astype(np.float32)
 MODEL = "net (float[1, 3, 5, 6] x) => (float[1, 4, 5, 6] y) { c = Conv(x, w, b) y = Sin(c) }"
 
 
-def write_tflite(project, factor=1, step=None):
+def write_tflite(project, factor=1, step=None, *, open_batch=False):
     """Writes MODEL with the channels last and names of its own. With a `step`, its input is int8."""
     Subject("tflite", (), ("ai_edge_litert",)).require()
     from ai_edge_litert import schema_py_generated as schema
@@ -26,6 +26,7 @@ def write_tflite(project, factor=1, step=None):
         return thing
 
     def tensor(name, shape, buffer=0, **more):
+        more |= {"shapeSignature": [-1, *shape[1:]]} if open_batch and not buffer else {}
         return made("Tensor", name=name, shape=list(shape), buffer=buffer, **more)
 
     weights = [np.ascontiguousarray(KERNEL.transpose(0, 2, 3, 1) * np.float32(factor)), BIAS]
@@ -69,6 +70,13 @@ def test_a_ready_file_is_held_against_an_onnx_model_with_other_names_and_axes(se
     exact, half, coded, _ = (case.verdict.output_distance for case in run.cases)
     assert exact < 1e-6 < 1e-4 < half < coded < 2e-2
     assert any("Conv" in each.op_type or "Fully" in each.op_type for each in run.cases[0].operators.operators)
+
+
+def test_a_ready_file_with_an_open_batch_is_profiled_at_the_samples_size(served):
+    served.model(MODEL.replace("[1,", "[N,"), {"w": KERNEL, "b": BIAS})
+    keys = {"golden": {"model": "model.onnx"}, "dims": {"N": 2}, "profile": {"operator_runs": 1}}
+    (case,) = served.run(app=write_tflite(served, open_batch=True), **keys).cases
+    assert (case.status, len(case.operators.operators) > 1) == ("passed", True), case.reason
 
 
 def test_a_ready_file_dumps_its_tensors_under_their_own_names(served):

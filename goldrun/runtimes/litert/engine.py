@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,21 @@ class _Interpreted:
         return self.interpreter.get_tensor(port["index"])
 
 
+class _TimedWhole(_Interpreted):
+    """Stands in for the profiler, which cannot run a model whose outputs get their sizes only as it runs."""
+
+    def __init__(self, path: Path, threads: int, problem: str) -> None:
+        super().__init__(path, threads, keeps_tensors=False)
+        self.note = f"The operators have no times, since LiteRT's profiler cannot run this model: {problem}"
+        self.runs: list[dict[str, Any]] = []
+
+    def run(self, feed: list[tuple[dict[str, Any], Any]]) -> None:
+        started = time.perf_counter()
+        super().run(feed)
+        seconds = time.perf_counter() - started
+        self.runs.append({"seconds": seconds, "kernels": [("WholeModel", seconds, True)], "notes": [self.note]})
+
+
 class _InHalves:
     """Only LiteRT's CompiledModel can make XNNPACK compute in float16."""
 
@@ -100,7 +116,11 @@ class _InHalves:
             if list(array.shape) != port["shape"]:
                 raise Refusal(f"At fp16, {port['key']!r} must have the shape that the file stores: {port['shape']}.")
             self.inputs[port["key"]].write(array)
-        self.model.run_by_index(0, list(self.inputs.values()), list(self.outputs.values()))
+        try:
+            self.model.run_by_index(0, list(self.inputs.values()), list(self.outputs.values()))
+        except RuntimeError as error:
+            advice = "It needs outputs whose sizes are known beforehand. Use fp32, or a file with fixed shapes."
+            raise Refusal(f"LiteRT cannot run this model at fp16. {advice}") from error
 
     def read(self, port: dict[str, Any]) -> Any:
         return self.outputs[port["key"]].read(int(np.prod(port["shape"])), port["dtype"]).reshape(port["shape"])
@@ -143,7 +163,13 @@ class Engine:
         return [(port, _as_taken(arrays[name], port)) for name, port in self.ports["inputs"].items()]
 
     def infer(self, feed: list[tuple[dict[str, Any], Any]]) -> None:
-        self.session.run(feed)
+        try:
+            self.session.run(feed)
+        except Refusal as refusal:
+            if self.request["mode"] != "operators":
+                raise
+            self.session = _TimedWhole(self.path, self.threads, str(refusal))
+            self.session.run(feed)
 
     def _port(self, name: str) -> Any:
         return self.ports["outputs"].get(name) or self.ports["tensors"].get(name)

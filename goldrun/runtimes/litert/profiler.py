@@ -17,9 +17,13 @@ from goldrun.runner import Refusal
 _CPU, _FOR_WRITING = 1, 1
 #: These are the types of event for an operator of the interpreter's, and for a kernel inside a delegate.
 _OPERATOR, _IN_DELEGATE = 2, (4, 8)
-#: A LiteRtRankedTensorType is only handed on, and is smaller than this.
-_TYPE_BYTES = 256
+#: A LiteRtLayout is only handed on. It has a rank, and eight sizes and strides.
+_Layout = c_int * 17
 _KEEP_PAYLOAD = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: None)
+
+
+class _TensorType(ctypes.Structure):
+    _fields_ = (("element_type", c_int), ("layout", _Layout))
 
 
 class _Event(ctypes.Structure):
@@ -58,7 +62,7 @@ class Profiled:
 
     def _call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self.library, f"LiteRt{function}")(*arguments):
-            raise Refusal(f"LiteRt{function} fails with status {status}. Set profile.operator_runs to 0 to go without.")
+            raise Refusal(f"LiteRt{function} fails with status {status}.")
 
     def _made(self, function: str, *arguments: Any, kind: Any = c_void_p) -> Any:
         """Returns what a function writes to its last argument."""
@@ -72,23 +76,31 @@ class Profiled:
         )
         return [name.value.decode() for name in names]
 
-    def _buffer(self, side: str, index: int) -> Any:
+    def _buffer(self, side: str, index: int, layout: Any) -> Any:
+        """The signature's own layout may have open sizes."""
         tensor = self._made(f"GetSignature{side}TensorByIndex", self.signature, c_size_t(index))
-        self._call("GetRankedTensorType", tensor, kind := ctypes.create_string_buffer(_TYPE_BYTES))
+        kind = _TensorType(self._made("GetRankedTensorType", tensor, kind=_TensorType).element_type, layout)
         needs = self._made(f"GetCompiledModel{side}BufferRequirements", self.compiled, c_size_t(0), c_size_t(index))
-        return self._made("CreateManagedTensorBufferFromRequirements", self.environment, kind, needs)
+        return self._made("CreateManagedTensorBufferFromRequirements", self.environment, byref(kind), needs)
 
     def _prepare(self, feed: list[tuple[dict[str, Any], Any]]) -> None:
-        arrays = {port["key"]: array for port, array in feed}
-        for index, name in enumerate(self._names("Input")):
-            self.inputs[name] = buffer = self._buffer("Input", index)
+        arrays, names, first = {port["key"]: array for port, array in feed}, self._names("Input"), c_size_t(0)
+        for port, array in (pair for pair in feed if pair[0]["open_axes"]):
+            place, sizes = c_size_t(names.index(port["key"])), (c_int * array.ndim)(*array.shape)
+            self._call("CompiledModelResizeInputTensor", self.compiled, first, place, sizes, c_size_t(array.ndim))
+        layouts = (_Layout * len(self._names("Output")))()
+        self._call("GetCompiledModelOutputTensorLayouts", self.compiled, first, c_size_t(len(layouts)), layouts, True)
+        for index, name in enumerate(names):
+            layout = self._made(
+                "GetCompiledModelInputTensorLayout", self.compiled, first, c_size_t(index), kind=_Layout
+            )
+            self.inputs[name] = buffer = self._buffer("Input", index, layout)
             if self._made("GetTensorBufferPackedSize", buffer, kind=c_size_t).value != arrays[name].nbytes:
-                problem = f"Operator times need {name!r} in the shape that the file stores."
-                raise Refusal(f"{problem} Set profile.operator_runs to 0 to go without.")
+                raise Refusal(f"It expects another size of {name!r}.")
             self._call("LockTensorBuffer", buffer, byref(memory := c_void_p()), _FOR_WRITING)
             ctypes.memmove(memory, arrays[name].tobytes(), arrays[name].nbytes)
             self._call("UnlockTensorBuffer", buffer)
-        outputs = [self._buffer("Output", index) for index in range(len(self._names("Output")))]
+        outputs = [self._buffer("Output", index, layout) for index, layout in enumerate(layouts)]
         self.arguments: list[Any] = []
         for buffers in (list(self.inputs.values()), outputs):
             self.arguments += [c_size_t(len(buffers)), (c_void_p * len(buffers))(*buffers)]
