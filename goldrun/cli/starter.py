@@ -203,9 +203,11 @@ class Starter:
             keys += _GUESSED_KEYS[data.medium]
         if not data.has_settings and data.medium == "images":
             sides = (named.shape or ("",))[-3:]
-            is_open = any(isinstance(side, str) and side not in sizes for side in sides)
+            open_sides = sum(isinstance(side, str) and side not in sizes for side in sides)
             keys = [key for key in keys if key != "channels: rgb" or 1 not in sides]
-            keys += ["size: [224, 224]"] if is_open else []
+            if open_sides == 1:
+                keys = ["fit: line  # The width follows the image." if x.startswith("fit:") else x for x in keys]
+            keys += ["size: [224, 224]"] if open_sides > 1 else []
         about = [f"{spec.dtype} {_shape(spec)}"] if spec.shape else []
         about += ["made with the model's own published settings"] if data.has_settings else []
         about += [f"it also fills {others}"] if others else []

@@ -66,7 +66,8 @@ class ToolchainRuntime(ConvertingRuntime, RunnerRuntime):
         names = [spec.name for spec in exported.facts.inputs]
         for name in (name for name in names if name not in conversion.shapes):
             problem = f"{self.converter_title} needs fixed sizes, but the samples of {name!r} differ in shape."
-            raise BuildError(f"{problem} Pad them to one shape, or give each shape a case of its own.")
+            advice = "Pad them to one shape, or give each shape a case of its own."
+            raise BuildError(f"{problem} {advice} Text and sound are padded to a length that `dims` sets.")
         samples: list[dict[str, str]] = [{} for _ in fed.samples]
         for each in fed.tensors.values():
             samples[each.sample][each.name] = str(fed.folder / each.file)

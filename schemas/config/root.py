@@ -295,11 +295,9 @@ class Config(Section):
         for gate in ("top1", "top5", "top5_drop"):
             if getattr(self.gates, gate) is not None and self.task.labels is None:
                 raise mistake("this gate needs the right answers. Set task.labels.", "gates", gate)
-        for name in self.gates.metrics:
-            if name in self.task.figures and FIGURES[name].needs_labels and self.task.labels is None:
-                raise mistake("this gate needs the right answers. Set task.labels.", "gates", "metrics", name)
-            if name == "top_k" and name in self.task.figures and self.task.k is None:
-                raise mistake("needs to know how many classes count. Set task.k.", "gates", "metrics", name)
+        for name, limits in self.gates.metrics.items():
+            if name in self.task.figures and (problem := self.task.refusal_of(name, limits)):
+                raise mistake(problem, "gates", "metrics", name)
             if name not in (known := [*self.task.metrics, *self.task.figures]):
                 owner = f"a {self.task.kind} task has no" if self.task.kind else "task.metrics has no"
                 raise mistake(f"{owner} such metric. {suggest(name, known)}", "gates", "metrics", name)

@@ -17,6 +17,7 @@ from goldrun.schemas.config.fields import (
     mistake,
     one_of,
 )
+from goldrun.schemas.config.gates import MetricGate
 
 BoxFormat = Literal["yolo", "yolov5", "detr", "rtdetr", "boxes"]
 Decoding = Literal["ctc", "tokens"]
@@ -112,6 +113,18 @@ class TaskConfig(Section):
     def figures(self) -> list[str]:
         """These are the names of the metrics that the kind brings."""
         return [name for name, figure in FIGURES.items() if self.kind in figure.kinds]
+
+    def refusal_of(self, name: str, gate: MetricGate) -> str | None:
+        """Says why a gate on one of the kind's figures could not catch a worse build."""
+        if FIGURES[name].needs_labels and self.labels is None:
+            return "this gate needs the right answers. Set task.labels."
+        if name == "top_k" and self.k is None:
+            return "needs to know how many classes count. Set task.k."
+        if FIGURES[name].is_error and (gate.min, gate.drop) != (None, None):
+            return "is better when it is lower. Limit it with `max` or `rise`."
+        if not FIGURES[name].is_error and (gate.max, gate.rise) != (None, None):
+            return "is better when it is higher. Limit it with `min` or `drop`."
+        return None
 
     @model_validator(mode="after")
     def _names_functions(self) -> Self:

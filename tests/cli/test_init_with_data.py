@@ -45,6 +45,12 @@ def test_without_published_settings_the_guesses_are_written_out(project):
     assert written(project, "--data", "a.wav")["inputs"] == {"x": {"audio": "a.wav", "rate": 16000}}
 
 
+def test_a_model_with_a_fixed_height_and_an_open_width_takes_lines(project):
+    taking(project, "float[N, 3, 48, W] x")
+    Image.new("RGB", (100, 24)).save(project.folder / "a.png")
+    assert fed(project, written(project, "--data", "a.png")["inputs"])["a"]["x"].shape == (1, 3, 48, 200)
+
+
 @pytest.mark.parametrize(("data", "words"), [("nowhere", "does not exist"), ("a.txt", "none of the model's inputs")])
 def test_data_that_the_model_cannot_take_is_refused(project, data, words):
     project.model()

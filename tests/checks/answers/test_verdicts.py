@@ -143,6 +143,19 @@ def test_outputs_or_labels_that_do_not_suit_the_kind_are_an_error(project, task,
     assert (case.exit_code, words in case.reason) == (2, True), case.reason
 
 
+@pytest.mark.parametrize(
+    ("gate", "words"),
+    [
+        ({"cer_to_golden": {"drop": 0.1}}, "Limit it with `max` or `rise`"),
+        ({"same_text": {"max": 0.9}}, "Limit it with `min` or `drop`"),
+        ({"cer": {"rise": 0.1}}, "Set task.labels"),
+        ({"map": {"drop": 0.1}}, "a transcription task has no such metric"),
+    ],
+)
+def test_a_gate_that_could_not_catch_a_worse_build_is_refused(project, gate, words):
+    assert words in project.mistake(task={"kind": "transcription"}, gates={"metrics": gate})
+
+
 def test_a_fault_that_changes_no_answer_still_has_its_operator_named(served):
     served.model(MLP, WEIGHTS | {"w2": WEIGHTS["w2"] * np.float32(1.03)}, "wrong.onnx")
     served.model()
