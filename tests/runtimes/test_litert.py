@@ -93,6 +93,35 @@ def test_a_ready_file_dumps_its_tensors_under_their_own_names(served):
     }
 
 
+SOURCE = """import numpy, torch
+def build():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return torch.sin(torch.conv2d(x, *map(torch.from_numpy, numpy.load(__file__[:-2] + "npz").values())))
+    return Net()
+"""
+
+
+@pytest.mark.parametrize("golden", ["torch", "approved"])
+def test_a_ready_file_is_held_against_a_pytorch_source_or_an_approved_run(served, golden):
+    keys = {
+        "golden": {"kind": golden},
+        "inputs": {"image": {"file": served.save("x.npy", IMAGE.transpose(0, 2, 3, 1))}},
+    }
+    if golden == "torch":
+        pytest.importorskip("onnxscript")
+        np.savez(served.write("net.py", SOURCE).with_suffix(".npz"), KERNEL, BIAS)
+        keys = {
+            "golden": {"kind": "torch", "model": "net:build"},
+            "inputs": {"x": {"file": served.save("x.npy", IMAGE)}},
+        }
+    else:
+        served.run(app=write_tflite(served), **keys)
+        assert served.call("approve", "latest", "--reason", "first", "--store", served.store.root).exit_code == 0
+    cases = [served.run(app=write_tflite(served, factor), **keys).cases[0] for factor in (1, 1.1)]
+    assert [case.status for case in cases] == ["passed", "failed"], [case.reason for case in cases]
+
+
 def test_mistakes_in_a_ready_file_s_config_are_explained(project):
     app, golden = write_tflite(project), {"kind": "approved"}
     assert "a tflite app has no model to take goldens from" in project.mistake(app=app)
