@@ -17,6 +17,8 @@ from goldrun.schemas.executions import Capabilities, Exported
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
+#: XNNPACK rounds every step of these to float16, also each term of a sum. Their relative errors are under half of this.
+_IN_HALVES = {"Softmax": 3e-3} | dict.fromkeys(("Sigmoid", "Swish", "HardSwish", "Gelu", "Conv", "Gemm"), 1.5e-3)
 _TWICE = """import torch
 
 
@@ -50,6 +52,8 @@ class DelegatingRuntime(ToolchainRuntime, ProfilingRuntime):
 
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         build = super().build(model, inputs)
+        if build.precision == "fp16":
+            return replace(build, approximated=_IN_HALVES)
         if build.precision != "int8":
             return build
         recipe = with_scales(recipe_of(build), build.folder / OWN_FOLDER)

@@ -131,10 +131,23 @@ def test_mistakes_in_a_ready_file_s_config_are_explained(project):
     assert "is not a LiteRT" in project.mistake(app=app | {"model": str(project.model())}, golden=golden)
 
 
-@pytest.mark.skipif(not find_python((3, 12)), reason="onnx2tf needs Python 3.12")
-def test_an_onnx_model_is_converted_by_onnx2tf_and_its_fault_is_named(served):
+@pytest.fixture
+def from_onnx():
     SUBJECTS["litert"].require()
-    app = {"runtime": "litert", "packages": ["onnx2tf==2.6.9"], **write_onnx(served, "wrong", 1.2)}
+    if not find_python((3, 12)):
+        pytest.skip("onnx2tf needs Python 3.12")
+    return {"runtime": "litert", "packages": ["onnx2tf==2.6.9"]}
+
+
+def test_the_approximations_of_xnnpack_in_float16_are_no_fault(served, from_onnx):
+    served.model("g (float[64, 50] x) => (float[64, 50] y) { h = Sigmoid(x) y = Softmax(h) }")
+    run = served.run(app=from_onnx | {"precision": "fp16"})
+    assert (run.cases[0].status, run.cases[0].culprits) == ("passed", ()), run.cases[0].reason
+    assert table(run, "tensors", tensor="h")[0]["local_error"] > 2**-11, "it is more than one rounding"
+
+
+def test_an_onnx_model_is_converted_by_onnx2tf_and_its_fault_is_named(served, from_onnx):
+    app = from_onnx | write_onnx(served, "wrong", 1.2)
     (case,) = served.run(app=app, golden=write_onnx(served, "right"), inputs=images(served)).cases
     assert [(each.operator, each.kind) for each in case.culprits] == [("conv2", "scale")], case.reason
     assert (case.verdict.coverage, case.timing.runtime["runtime"]) == (1, "litert")
