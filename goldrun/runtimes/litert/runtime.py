@@ -5,9 +5,10 @@ from typing import ClassVar
 
 from goldrun.runtimes.delegating import DelegatingRuntime
 from goldrun.runtimes.environments import Toolchain, package_name
+from goldrun.schemas.config.plugins import MODELS, class_of
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import ConfigError
-from goldrun.schemas.interfaces import Model
+from goldrun.schemas.interfaces import Model, SourceModel
 from goldrun.store.cache import Cache
 
 ENGINE_MODULES = ("goldrun.runtimes.litert.engine", "goldrun.runtimes.litert.profiler")
@@ -22,9 +23,10 @@ class LiteRt(DelegatingRuntime):
     source_title: ClassVar[str] = "a PyTorch model"
 
     def __new__(cls, config: Config, cache: Cache, model: Model | None) -> "LiteRt":
-        """An ONNX model gets the subclass."""
+        """A model that is no program gets the subclass."""
         choice = config.app.chosen_model()
-        return super().__new__(LiteRtFromOnnx if choice and choice.kind == "onnx" else cls)
+        is_program = not choice or issubclass(class_of(MODELS, choice.kind), SourceModel)
+        return super().__new__(cls if is_program else LiteRtFromOnnx)
 
     def describe(self) -> None:
         line, named = _CONVERTERS[self.source_format], set(map(package_name, self.app.packages))
