@@ -28,6 +28,8 @@ GC = ("gc", "--keep-days", 0, "--keep-runs", 0)
 COMMANDS = [
     (("check", "net.yaml", *HERE), {0}),
     (("run", "net.yaml", *HERE), {0}),
+    (("export", "latest", "--out", "work", *HERE), {2}),
+    (("export", "latest", "--out", "release", *HERE), {0}),
     (("approve", "latest", "--yes", *HERE), {0}),
     (("accept", "latest", *HERE), {0}),
     (("validate", "net.yaml", "--baseline", "model.onnx", *HERE), {0, 1}),
