@@ -128,7 +128,12 @@ def test_ctrl_c_leaves_the_best_build_so_far(served):
     )
     command = [*GOLDRUN, "run", served.config(**chain(served), gates=gates, diagnose=search)]
     with subprocess.Popen(
-        command, cwd=served.folder, env=os.environ | served.env, stderr=subprocess.PIPE, text=True
+        command,
+        cwd=served.folder,
+        env=os.environ | served.env,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),  # A background job ignores it.
     ) as run:
         line = next(line for line in run.stderr if "the best so far" in line)
         run.send_signal(signal.SIGINT)
