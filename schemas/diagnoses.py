@@ -182,7 +182,8 @@ class Remedy:
         words = f"Latency went from {self.latency_before_ms:.3g} to {self.latency_after_ms:.3g} ms"
         if self.bytes_before and self.bytes_after:
             words += f", and the size from {_megabytes(self.bytes_before)} to {_megabytes(self.bytes_after)} MB"
-        return f"{words}."
+        is_slow = self.latency_after_ms > 2 * self.latency_before_ms and not self.unmet
+        return f"{words}. A gate on latency makes the search look for a faster build." if is_slow else f"{words}."
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,8 @@ def from_recipe(network: Network, operators: Iterable[QuantisedOperator]) -> Ite
         if (node := _source_node(network, each)) is None:
             continue
         private: dict[str, Change] = {node.inputs[0]: _on_own_grid} if each.is_dynamic else {}
-        for name in (name for name in node.inputs[:2] if each.weight_bits and name in network.fixed):
+        factors = node.inputs[: 2 if node.op_type in PRODUCTS else 1]
+        for name in (name for name in factors if each.weight_bits and name in network.fixed):
             private[name] = partial(rounded_weights, node, bits=each.weight_bits or 8, block_size=each.block_size)
         shared = {name: partial(on_grid, grid=grid) for name, grid in each.grids.items()}
         yield Disturbance(node, each.result, shared, private, each.grids, each.weight_bits)

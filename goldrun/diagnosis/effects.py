@@ -24,6 +24,8 @@ from goldrun.tensors.masks import agreed_masks
 
 #: So many disturbed inferences run together whatever they hold, or else most time would go on the exact one.
 _FEWEST_TOGETHER = 4
+#: A deadline is looked at after at most so many.
+_MOST_TOGETHER = 32
 #: A mask is one on both sides if they agree to within this share.
 _MASK_TOLERANCE = 0.1
 
@@ -81,7 +83,7 @@ class EffectMeter:
         self._last_use = {name: node.index for node in self._nodes for name in node.reads}
         self._peak_bytes = 1
         self.distance = OutputDistance(self._run([]))
-        self._together = max(budget_bytes // self._peak_bytes, _FEWEST_TOGETHER)
+        self._together = min(max(budget_bytes // self._peak_bytes, _FEWEST_TOGETHER), _MOST_TOGETHER)
 
     def _advance(self, branch: _Branch, node: Node, operands: Mapping[str, Any], results: Mapping[str, Any]) -> None:
         private = branch.disturbance.private if node.index == branch.disturbance.node.index else {}

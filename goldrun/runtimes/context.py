@@ -71,8 +71,9 @@ class CaseContext:
         self._calibration = calibration
         self._other_networks: dict[str, Network] = {}
         self._export_checks: dict[int, ExportCheck] = {}
-        #: This keeps a measurement that each batch and each further trial would repeat.
+        #: These keep measurements that each batch and each further trial would repeat.
         self.reach_of_steps: dict[str, float] = {}
+        self.sizes_of_terms: dict[tuple[str, int], float] = {}
 
     @cached_property
     def inputs(self) -> InputSet:

@@ -92,7 +92,9 @@ class NearZero:
             return f"the samples' median size of {usual:.2g}"
         is_in_reach = (part and golden.size < _FEW) or error <= size * min(_FACTOR * limit, _MOST_DISTANCE)
         if reference and tensor and is_in_reach:
-            terms = _size_of_terms(reference.network_for(self.sample), tensor, reference.feed(self.sample))
-            if _NEAR_ZERO * size < terms and error <= limit * terms:
+            if (key := (tensor, self.sample)) not in reference.sizes_of_terms:
+                network, feed = reference.network_for(self.sample), reference.feed(self.sample)
+                reference.sizes_of_terms[key] = _size_of_terms(network, tensor, feed)
+            if _NEAR_ZERO * size < (terms := reference.sizes_of_terms[key]) and error <= limit * terms:
                 return f"the terms that it is the sum of, which have a size of {terms:.2g}"
         return None

@@ -37,7 +37,8 @@ def judge_of(evidence: Evidence, goldens: TensorFolder) -> OutputJudge:
         if not (context.reference or context.model):
             return None
         try:
-            return Reference(context.network, context.network_for, TensorFolder.read(evidence.inputs.folder))
+            inputs = TensorFolder.read(evidence.inputs.folder)
+            return Reference(context.network, context.network_for, inputs, context.sizes_of_terms)
         except GoldrunError:  # The goldens come from elsewhere, and the app's model has operators of a vendor's.
             return None
 
