@@ -22,8 +22,8 @@ from goldrun.tasks.build import build_app, keep_remedy
 from goldrun.tasks.compare import compare
 from goldrun.tasks.diagnose import measure_headroom, rank_trial
 
-#: After a good build, at most so many more are tried for a cheaper one.
-_FURTHER_TRIES = 2
+#: After a good build, at most so many more are tried for a cheaper one, and none once there were so many in all.
+_FURTHER_TRIES, _ENOUGH_TRIES = 2, 8
 
 
 class _BudgetSpent(Exception):
@@ -35,6 +35,10 @@ class _Found:
     #: The lowest is the best: without a failed gate on speed, then with the margin, the least cost and the least size.
     rank: tuple[bool, bool, float, int]
     remedy: Remedy
+
+    @property
+    def is_good(self) -> bool:
+        return not any(self.rank[:2])
 
 
 class _Search:
@@ -123,8 +127,9 @@ class _Search:
     def _most_promising(self, leads: Sequence[Lead]) -> tuple[Lead, int] | None:
         """Returns the cheapest next step, if that could beat a good build that is already found."""
         steps = [(lead, count) for lead in leads if (count := lead.next_count(self._margin)) is not None]
-        if self.best and not any(self.best.rank[:2]):
+        if self.best and self.best.is_good:
             steps = [(lead, count) for lead, count in steps if lead.cost(count) < self.best.rank[2]]
+            steps = steps if len(self.attempts) < _ENOUGH_TRIES else []
         return min(steps, key=lambda step: step[0].cost(step[1]), default=None)
 
     def follow_leads(self, ranking: Ranking) -> None:
@@ -141,7 +146,7 @@ class _Search:
                 self._check_budget()
                 lead.take(rank_trial(evidence, plain_trials[id(lead)]).read())
                 continue
-            further -= bool(self.best and not any(self.best.rank[:2]))
+            further -= bool(self.best and self.best.is_good)
             with ExitStack() as own_folder:  # A recipe's first build stays, in case that has to be ranked.
                 folders = own_folder if count else self._kept_folders
                 found = self._try(lead.settings, lead.kept(count), lead.cost(count), folders, is_gauged=True)

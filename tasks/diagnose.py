@@ -59,7 +59,7 @@ def rank_case(evidence: Evidence) -> Saved[Ranking | None]:
 @stage("rank-trial")
 def rank_trial(evidence: Evidence, trial: Measured) -> Saved[Ranking | None]:
     assert trial.folder
-    ranking = rank_by_effect(replace(evidence, build=trial.build), CaseFolder(trial.folder))
+    ranking = rank_by_effect(replace(evidence, build=trial.build), CaseFolder(trial.folder), with_causes=False)
     return Saved.of(ranking, scratch_of(evidence.plan))
 
 

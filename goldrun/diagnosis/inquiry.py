@@ -22,9 +22,11 @@ from goldrun.diagnosis.sample import Finding, SampleDiagnosis
 from goldrun.diagnosis.search import rank_operators
 from goldrun.diagnosis.steps import SENTENCES, Steps
 from goldrun.models.network import Network
+from goldrun.models.recipe import recipe_of
 from goldrun.runtimes.context import context_of
 from goldrun.schemas.diagnoses import Culprit, Diagnosis, Step
 from goldrun.schemas.plans import Evidence, Saved
+from goldrun.schemas.quantisation import Grid
 from goldrun.schemas.records import Batch, Operator
 from goldrun.schemas.tables import TENSORS
 from goldrun.store.parquet import read_rows, table_writer
@@ -124,11 +126,19 @@ class Examiner:
             return None
         return self._network if model.describe().digest == reference.describe().digest else Network(model.graph())
 
+    @functools.cached_property
+    def _clipping_grids(self) -> dict[str, Grid]:
+        """A range that covers every judged sample clips nothing, so there a clipped value is still a fault."""
+        build = self._evidence.build
+        if not (build.scheme and (self._context.calibration or build.scheme.calibration_method != "minmax")):
+            return {}
+        return {name: grid for each in recipe_of(build).quantised for name, grid in each.grids.items()}
+
     def replay(self, dumps: Iterable[TensorFolder], sample: int, goldens: TensorFolder | None = None) -> Replay:
         self._network = self._context.network_for(sample)
         shown = {name: each for folder in dumps for name, each in _of_sample(folder, sample).items()}
         right = _of_sample(goldens or self._goldens, sample)
-        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range)
+        seen = Observation(_of_sample(self._inputs, sample), shown, right, self._range, self._clipping_grids)
         return Replay(self._network, seen, self._context.config.diagnose.memory_mb << 20)
 
     def _output_test(self, sample: int) -> OutputTest:

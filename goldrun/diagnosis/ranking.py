@@ -30,6 +30,12 @@ from goldrun.tensors.manifest import TensorFolder, operand
 
 #: All operators are measured on the worst sample, and so many of the leaders on each next one.
 _LEADERS_BY_SAMPLE = (16, 16, 10, 10, 8, 8, 8)
+#: The aim is to get so many of the top right. An operator that is behind those by the second factor is out of the race.
+_TOP, _BEHIND = 5, 2.5
+#: The ranking is settled once a further sample moves none of the top's effects by more than this share.
+_SETTLED = 0.1
+#: One sample cannot choose the leaders if, on the second, their effects change by factors that differ so much.
+_ERRATIC = 3
 #: The effects account for a failure if together they come within this factor of the device's error.
 _EXPLAINS = 4
 
@@ -123,24 +129,40 @@ class _Tournament:
         self._distances = {number: [found] for number, found in first.items()}
         self.effects, self.leaders = dict(first), sorted(first, key=lambda number: -first[number])
 
+        self.is_settled = False
+
+    def contenders(self, most: int) -> list[int]:
+        least = min(self.effects[number] for number in self.leaders[:_TOP]) / _BEHIND
+        return [number for number in self.leaders[:most] if self.effects[number] >= least]
+
+    def is_erratic(self, distances: Mapping[int, float]) -> bool:
+        factors = [found / self.effects[number] for number, found in distances.items() if self.effects[number]]
+        return bool(factors) and max(factors) > _ERRATIC * min(factors)
+
     def add(self, distances: Mapping[int, float]) -> None:
         """Takes the leaders' distances on one more sample. The others' effects change as theirs do on average."""
-        before = sum(self.effects[number] for number in distances)
+        earlier, before = self.effects, sum(self.effects[number] for number in distances)
         for number, found in distances.items():
             self._distances[number].append(found)
         now = {number: _root_mean_square(self._distances[number]) for number in distances}
         factor = sum(now.values()) / before if before else 1
         self.effects = {number: now.get(number, effect * factor) for number, effect in self.effects.items()}
-        self.leaders = sorted(now, key=lambda number: -now[number])
+        top, self.leaders = set(self.leaders[:_TOP]), sorted(now, key=lambda number: -now[number])
+        is_steady = all(abs(self.effects[number] - earlier[number]) <= _SETTLED * earlier[number] for number in top)
+        self.is_settled = not now or (is_steady and top == set(self.leaders[:_TOP]))
 
 
-def _rank(evidence: Evidence, study: _Study, actual: TensorFolder) -> Ranking | None:
+def _rank(evidence: Evidence, study: _Study, actual: TensorFolder, with_causes: bool) -> Ranking | None:
     config, network, inputs = evidence.plan.config, study.network, TensorFolder.read(evidence.inputs.folder)
     outputs = [name for name in network.outputs if not is_ignored(config.gates, name)]
     deadline = time.monotonic() + config.diagnose.ranking_s
 
     def meter_for(sample: int) -> EffectMeter:
         return EffectMeter(network, feed_of(network.graph, inputs, sample), outputs, config.diagnose.memory_mb << 20)
+
+    def measure(meter: EffectMeter, numbers: Sequence[int]) -> dict[int, float]:
+        found = meter.measure([study.disturbances[number] for number in numbers], deadline)
+        return {numbers[place]: each for place, each in found.items()}
 
     first = meter_for(worst := study.samples[0])
     distances = first.measure(study.disturbances, deadline)
@@ -149,10 +171,11 @@ def _rank(evidence: Evidence, study: _Study, actual: TensorFolder) -> Ranking | 
     shown = first.distance.of({name: operand(actual, name, worst).whole() for name in outputs if name in actual.names})
     tournament, samples = _Tournament(distances), [worst]
     for sample, count in zip(study.samples[1:], _LEADERS_BY_SAMPLE, strict=False):
-        if time.monotonic() < deadline:
-            leaders = tournament.leaders[:count]
-            found = meter_for(sample).measure([study.disturbances[number] for number in leaders])
-            tournament.add({leaders[place]: each for place, each in found.items()})
+        if time.monotonic() < deadline and not tournament.is_settled:
+            found = measure(meter := meter_for(sample), tournament.contenders(count))
+            if len(samples) == 1 and tournament.is_erratic(found):
+                found |= measure(meter, [number for number in tournament.leaders if number not in found])
+            tournament.add(found)
             samples.append(sample)
 
     total, effects = sum(each**2 for each in tournament.effects.values()), []
@@ -165,7 +188,8 @@ def _rank(evidence: Evidence, study: _Study, actual: TensorFolder) -> Ranking | 
             Effect(each.node.name, each.node.op_type, each.tensor, effect, effect**2 / total, each.node.module)
         )
     leading = [study.disturbances[number] for number in order[:LEADING]]
-    for place, cause in enumerate(_causes(network, feed_of(network.graph, inputs, worst), first, leading)):
+    causes = _causes(network, feed_of(network.graph, inputs, worst), first, leading) if with_causes else []
+    for place, cause in enumerate(causes):
         effects[place] = replace(effects[place], cause=cause)
     explains = shown <= _EXPLAINS * math.hypot(*distances.values())
     return Ranking(tuple(effects), tuple(samples), len(study.disturbances) - len(distances), explains)
@@ -182,10 +206,10 @@ def write_effects(context: CaseContext, build: Build, ranking: Ranking, rows: Pa
             add({**row, "effect": effects.get(row["tensor"])})
 
 
-def rank_by_effect(evidence: Evidence, folder: CaseFolder) -> Ranking | None:
+def rank_by_effect(evidence: Evidence, folder: CaseFolder, *, with_causes: bool = True) -> Ranking | None:
     """Ranks the operators of the evidence's build, whose judged trial is in the folder. It costs many inferences."""
     try:
         study = _study_of(evidence, folder)
-        return _rank(evidence, study, TensorFolder.read(folder.outputs)) if study else None
+        return _rank(evidence, study, TensorFolder.read(folder.outputs), with_causes) if study else None
     except ReplayError:
         return None

@@ -3,7 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from goldrun.models.network import Network
 from goldrun.runner.values import as_array
 from goldrun.schemas.dtypes import is_float
 from goldrun.schemas.graphs import Piece
+from goldrun.schemas.quantisation import Grid
 from goldrun.tensors.metrics import measure
 from goldrun.tensors.operand import Operand
 
@@ -28,6 +29,8 @@ class Observation:
     goldens: Mapping[str, Operand]
     #: It gives the range of a model's input or output over all samples, and None for any other tensor.
     ranges: Callable[[str], tuple[float, float] | None]
+    #: These are the build's own grids, if its calibration may leave some values out. Clipping to them is no fault.
+    grids: Mapping[str, Grid] = field(default_factory=dict)
 
 
 class Arithmetic:
@@ -73,7 +76,8 @@ class Replay:
         if name in self.network.weights:
             return self.network.graph.weight(name)
         if name in self.seen.inputs:
-            return _widened(self.seen.inputs[name])
+            values, grid = _widened(self.seen.inputs[name]), self.seen.grids.get(name)
+            return values.clip(grid.low, grid.high) if grid else values
         values, golden = _widened(self.seen.dumps[name]), self.seen.goldens.get(name)
         # A device may hold int64 as int32, or a flag as a byte. The reference's nodes take only their own types.
         lossless = golden and values.dtype.kind != "U" and is_float(golden.dtype.name) == is_float(values.dtype.name)

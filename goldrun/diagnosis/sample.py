@@ -58,6 +58,10 @@ class SampleDiagnosis:
         if dump.quantisation and len(dump.quantisation.scale) == 1:
             (step,), codes = dump.quantisation.scale, np.iinfo(dump.dtype)
             low, high = ((code - dump.quantisation.zero_point[0]) * step for code in (codes.min, codes.max))
+            if self._replay.seen.grids:
+                return low, high
+        elif name in self._network.outputs and (grid := self._replay.seen.grids.get(name)):
+            return grid.low, grid.high
         elif self._allowances.precision == "int8" and (seen := self._replay.seen.ranges(name)):
             low, high, step = min(seen[0], 0), max(seen[1], 0), (seen[1] - seen[0]) / 255
             actual = self._replay.value(name)

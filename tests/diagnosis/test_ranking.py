@@ -115,6 +115,8 @@ def test_the_search_takes_another_recipe_where_calibration_clips(served):
     app = {"precision": "int8", "runtime": "openvino", "calibration": {"x": {"file": served.save("small.npy", X / 4)}}}
     run = served.run(app=app, inputs={"x": {"file": served.save("x.npy", X)}}, diagnose={"search": True})
     found = run.cases[0].diagnosis
+    assert {each.kind for each in found.culprits} <= {"rounding"}
+    assert (found.ranking.explains, found.ranking.effects[0].cause.kind) == (True, "clipped")
     assert [(each.settings, each.keep_float, each.passed) for each in found.attempts] == [
         ({"recipe": "dynamic"}, (), True)
     ]
