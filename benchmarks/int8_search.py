@@ -58,11 +58,13 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=list(FETCHERS))
     parser.add_argument("--against", type=Path)
+    parser.add_argument("--no-brute-force", action="store_true", help="It takes ten minutes for a model, once.")
     arguments = parser.parse_args()
     for own in map(subject, arguments.models):
         run = clocked(own.name, config_for(own) | SEARCH)
-        against_brute_force(own.name, run)
         on_unseen_samples(own, run)
+        if not arguments.no_brute_force:
+            against_brute_force(own.name, run)
         if arguments.against and own.name == "distilbert":
             against_checkout(own, run, arguments.against.absolute())
 

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from statistics import fmean
 
 from goldrun.checks.gates import is_ignored
 from goldrun.checks.outputs.parts import joined_tensors, parts_by_graph
@@ -14,6 +14,7 @@ from goldrun.diagnosis.effects import EffectMeter
 from goldrun.diagnosis.inquiry import Examiner, Inquiry
 from goldrun.diagnosis.ranges import cause_in
 from goldrun.diagnosis.replay import Values
+from goldrun.diagnosis.tournament import Tournament
 from goldrun.models.evaluation import evaluate, feed_of
 from goldrun.models.network import Network
 from goldrun.models.recipe import recipe_of
@@ -30,12 +31,6 @@ from goldrun.tensors.manifest import TensorFolder, operand
 
 #: All operators are measured on the worst sample, and so many of the leaders on each next one.
 _LEADERS_BY_SAMPLE = (16, 16, 10, 10, 8, 8, 8)
-#: The aim is to get so many of the top right. An operator that is behind those by the second factor is out of the race.
-_TOP, _BEHIND = 5, 2.5
-#: The ranking is settled once a further sample moves none of the top's effects by more than this share.
-_SETTLED = 0.1
-#: One sample cannot choose the leaders if, on the second, their effects change by factors that differ so much.
-_ERRATIC = 3
 #: The effects account for a failure if together they come within this factor of the device's error.
 _EXPLAINS = 4
 
@@ -118,40 +113,6 @@ def _causes(
     return found
 
 
-def _root_mean_square(distances: Sequence[float]) -> float:
-    return math.sqrt(fmean(each**2 for each in distances))
-
-
-class _Tournament:
-    """Measures every operator on the first sample, and ever fewer of the leaders on the next."""
-
-    def __init__(self, first: Mapping[int, float]) -> None:
-        self._distances = {number: [found] for number, found in first.items()}
-        self.effects, self.leaders = dict(first), sorted(first, key=lambda number: -first[number])
-
-        self.is_settled = False
-
-    def contenders(self, most: int) -> list[int]:
-        least = min(self.effects[number] for number in self.leaders[:_TOP]) / _BEHIND
-        return [number for number in self.leaders[:most] if self.effects[number] >= least]
-
-    def is_erratic(self, distances: Mapping[int, float]) -> bool:
-        factors = [found / self.effects[number] for number, found in distances.items() if self.effects[number]]
-        return bool(factors) and max(factors) > _ERRATIC * min(factors)
-
-    def add(self, distances: Mapping[int, float]) -> None:
-        """Takes the leaders' distances on one more sample. The others' effects change as theirs do on average."""
-        earlier, before = self.effects, sum(self.effects[number] for number in distances)
-        for number, found in distances.items():
-            self._distances[number].append(found)
-        now = {number: _root_mean_square(self._distances[number]) for number in distances}
-        factor = sum(now.values()) / before if before else 1
-        self.effects = {number: now.get(number, effect * factor) for number, effect in self.effects.items()}
-        top, self.leaders = set(self.leaders[:_TOP]), sorted(now, key=lambda number: -now[number])
-        is_steady = all(abs(self.effects[number] - earlier[number]) <= _SETTLED * earlier[number] for number in top)
-        self.is_settled = not now or (is_steady and top == set(self.leaders[:_TOP]))
-
-
 def _rank(evidence: Evidence, study: _Study, actual: TensorFolder, with_causes: bool) -> Ranking | None:
     config, network, inputs = evidence.plan.config, study.network, TensorFolder.read(evidence.inputs.folder)
     outputs = [name for name in network.outputs if not is_ignored(config.gates, name)]
@@ -169,13 +130,10 @@ def _rank(evidence: Evidence, study: _Study, actual: TensorFolder, with_causes: 
     if not any(distances.values()):
         return None
     shown = first.distance.of({name: operand(actual, name, worst).whole() for name in outputs if name in actual.names})
-    tournament, samples = _Tournament(distances), [worst]
+    tournament, samples = Tournament(distances), [worst]
     for sample, count in zip(study.samples[1:], _LEADERS_BY_SAMPLE, strict=False):
         if time.monotonic() < deadline and not tournament.is_settled:
-            found = measure(meter := meter_for(sample), tournament.contenders(count))
-            if len(samples) == 1 and tournament.is_erratic(found):
-                found |= measure(meter, [number for number in tournament.leaders if number not in found])
-            tournament.add(found)
+            tournament.play(partial(measure, meter_for(sample)), count)
             samples.append(sample)
 
     total, effects = sum(each**2 for each in tournament.effects.values()), []

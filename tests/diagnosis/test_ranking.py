@@ -14,6 +14,7 @@ import yaml
 from goldrun.checks.outputs.parts import Part
 from goldrun.diagnosis.leads import Lead, Tried
 from goldrun.diagnosis.ranges import cause_in
+from goldrun.diagnosis.tournament import Tournament
 from goldrun.schemas.quantisation import Grid
 from tests.project import GOLDRUN, table
 
@@ -183,3 +184,12 @@ def test_a_lead_comes_near_the_fewest_operators_although_the_effects_mislead(und
     fewest = int(np.argmax(errors <= 0.1))
     assert fewest <= min(count for count, each in lead.tried.items() if each.passed) <= 1.2 * fewest
     assert len(lead.tried) <= 6
+
+
+def test_operators_that_the_first_sample_hides_reach_the_top():
+    hidden = 0.7 ** np.arange(40)
+    shown = np.full(40, 0.1)
+    shown[[25, 33]] = 2, 3
+    tournament = Tournament(dict(enumerate(hidden)))
+    tournament.play(lambda numbers: {number: shown[number] for number in numbers}, 16)
+    assert list(tournament.effects.values()) == pytest.approx(np.sqrt((hidden**2 + shown**2) / 2))
