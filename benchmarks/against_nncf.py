@@ -1,6 +1,6 @@
 """The precision search beside NNCF's `quantize_with_accuracy_control`, on the same samples and the same allowed drop.
 
-    python -m benchmarks.against_nncf [MODEL...] [--python PYTHON_WITH_NNCF]
+    python -m benchmarks.against_nncf [MODEL...] [--python PYTHON_WITH_NNCF] [--limit-s SECONDS]
 
 The metric is 1 less the outputs' mean relative distance. NNCF aims at the limit itself, so the search gets no margin.
 """
@@ -39,7 +39,7 @@ def float_products(path: Path | str) -> int:
     return sum(node.op_type in (*PRODUCTS, "MatMulNBits") and not integers.issuperset(node.input[:2]) for node in nodes)
 
 
-def compare(own: Subject, python: str) -> None:
+def compare(own: Subject, python: str, limit_s: float) -> None:
     FOLDER.mkdir(parents=True, exist_ok=True)
     (FOLDER / "closeness.py").write_text(_METRIC)
     config = config_for(own) | {"task": {"metrics": "closeness:closeness"}}
@@ -48,11 +48,17 @@ def compare(own: Subject, python: str) -> None:
     run = clocked(f"{own.name}-drop", config | {"diagnose": {"search": True, "search_margin": 1}})
     folders = [next(iter(own.inputs(kind).values()))["file"] for kind in ("calibration", "judged")]
     script, theirs = Path(__file__).with_name("nncf_side.py"), FOLDER / f"{own.name}-nncf.onnx"
-    subprocess.run([python, "-P", script, own.model, *folders, str(DROP), theirs], check=True)
+    ours, floats = run.spent("inputs", "finished"), float_products(run.parsed("remedy")["file"])
+    try:
+        subprocess.run([python, "-P", script, own.model, *folders, str(DROP), theirs], check=True, timeout=limit_s)
+    except subprocess.TimeoutExpired:
+        unfinished = f"{floats} products in float after {ours.wall_s:.0f} s; NNCF had no result after {limit_s:.0f} s"
+        figure(f"{own.name}: the whole case against NNCF", unfinished, "no more, in half the time")
+        return
     found = json.loads(theirs.with_suffix(".json").read_bytes())
-    counts = f"{float_products(run.parsed('remedy')['file'])} against {float_products(theirs)}"
+    counts = f"{floats} against {float_products(theirs)}"
     figure(f"{own.name}: products in float, against NNCF's", f"{counts} (its drop: {found['drop']:.3f})", "no more")
-    ratio = run.spent("inputs", "finished").against(Spent(**found["spent"]))
+    ratio = ours.against(Spent(**found["spent"]))
     figure(f"{own.name}: the whole case's time over NNCF's", ratio, "at most 0.5")
 
 
@@ -60,6 +66,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=["minilm", "distilbert"])
     parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--limit-s", type=float, default=3600)
     arguments = parser.parse_args()
     for name in arguments.models:
-        compare(subject(name), arguments.python)
+        compare(subject(name), arguments.python, arguments.limit_s)

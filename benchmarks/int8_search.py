@@ -45,9 +45,10 @@ def on_unseen_samples(own: Subject, run: ClockedRun) -> None:
     figure(f"{own.name}: its lines on unseen samples", verdict, "passed")
 
 
-def against_checkout(own: Subject, run: ClockedRun, checkout: Path) -> None:
+def against_checkout(own: Subject, run: ClockedRun, checkout: Path, builds: int) -> None:
     """A version without `calibration` calibrates on the judged samples, which makes passing easier for it."""
-    other = clocked(f"{own.name}-other", config_for(own, calibrated_apart=False) | SEARCH, checkout)
+    config = config_for(own, calibrated_apart=False) | {"diagnose": {"search": True, "search_runs": builds}}
+    other = clocked(f"{own.name}-other", config, checkout)
     ratio = run.spent("rank", "finished").against(other.spent("trying", "finished"))
     figure(
         f"{own.name}: the time of the ranking and the search, over the other version's search", ratio, "at most 0.25"
@@ -58,6 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("models", nargs="*", default=list(FETCHERS))
     parser.add_argument("--against", type=Path)
+    parser.add_argument("--its-builds", type=int, default=24, help="Fewer understate the other version's time.")
     parser.add_argument("--no-brute-force", action="store_true", help="It takes ten minutes for a model, once.")
     arguments = parser.parse_args()
     for own in map(subject, arguments.models):
@@ -66,7 +68,7 @@ def main() -> None:
         if not arguments.no_brute_force:
             against_brute_force(own.name, run)
         if arguments.against and own.name == "distilbert":
-            against_checkout(own, run, arguments.against.absolute())
+            against_checkout(own, run, arguments.against.absolute(), arguments.its_builds)
 
 
 if __name__ == "__main__":
