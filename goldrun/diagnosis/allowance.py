@@ -116,7 +116,7 @@ class Allowances:
         """Returns the allowance for the `part` of the piece's `exact` replay that counts. It costs a few replays."""
         errors, counted = [0.0], part(exact)
         for seed in range(_DRAWS):
-            with suppress(ReplayError, ValueError):  # Rounding can change a shape.
+            with suppress(ReplayError, ValueError), np.errstate(invalid="ignore"):  # Rounding can change a shape.
                 arithmetic = self._arithmetic(piece, seed if seed or doubts_dumps else None, wide, doubts_dumps)
                 emulated = part(self.replay.evaluate(piece, arithmetic))
                 if math.isfinite(error := distance(emulated, counted)):

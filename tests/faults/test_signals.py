@@ -22,7 +22,7 @@ STAGES = {
     "profile-timing": 0.6, "profile-operators": 0.7, "profile-dumps": 0.6, "convert": 0.02, "compare": 0.04,
     "diagnose": 0.08, "passed": 0.1, "publish": 0.6,
 }  # fmt: skip
-FILES = {"cases", "tensors", "ops", "timings", "counters", "config", "report", "junit", "summary"}
+FILES = {"cases", "tensors", "ops", "timings", "counters", "samples", "config", "report", "junit", "summary"}
 #: Each group shares a store. The first is the quick part.
 GROUPS = [range(3), range(3, 25), *(range(first, first + 25) for first in (25, 50, 75))]
 
