@@ -5,6 +5,7 @@ trials that narrow down a fault which dumping hides. A runtime that crashes take
 """
 
 import contextlib
+import logging
 import runpy
 import shutil
 import sys
@@ -49,6 +50,8 @@ def _run_here(argv: Sequence[str], *, cwd: Path | None = None, **_: object) -> C
                 runpy.run_module(argv[place + 1], run_name="__main__")
     except (SystemExit, Exception) as error:
         return CommandResult(1, str(error), 0)
+    finally:
+        logging.disable(logging.NOTSET)  # A program may have silenced what it took for its own process.
     return CommandResult(0, "", 0)
 
 

@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 
-from goldrun.models.onnx import KEPT_FILE
+from goldrun.models.onnx import KEPT_FILE, SCHEME_FILE
 from goldrun.models.onnx import lowering as precision
 from tests.project import make_model
 
@@ -18,6 +18,7 @@ def widened(project, size, holder):
         table = model.graph.initializer.pop()
         model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [table.name], value=table))
     source = project.write(f"source/{KEPT_FILE}", "[]").parent
+    project.write(f"source/{SCHEME_FILE}", "{}")
     onnx.save(model, source / "model.onnx")
     del model, tables
     precision.convert(source, project.folder, "fp32", project.folder)
