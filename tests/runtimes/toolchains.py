@@ -104,8 +104,8 @@ class Subject:
 
 #: A new runtime needs only a line here.
 SUBJECTS = {
-    "onnxruntime": Subject("onnxruntime", ("fp32",), others=("fp16", "bf16", "int8")),
-    "openvino": Subject("openvino", ("fp32",), ("openvino",), others=("fp16", "bf16", "int8")),
+    "onnxruntime": Subject("onnxruntime", ("fp32",), others=("fp16", "bf16", "int8", "int4")),
+    "openvino": Subject("openvino", ("fp32",), ("openvino",), others=("fp16", "bf16", "int8", "int4")),
     "qnn": Subject("qnn", ("fp16", "int8"), ("onnxruntime_qnn",)),
     "ncnn": Subject("ncnn", ("fp32", "fp16", "bf16"), ("ncnn", "pnnx")),
     "litert": Subject(
