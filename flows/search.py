@@ -9,7 +9,7 @@ from goldrun.diagnosis.headroom import is_accurate
 from goldrun.diagnosis.leads import Lead, Tried, leads_for
 from goldrun.diagnosis.ranking import knows_its_rounding, own_network
 from goldrun.diagnosis.search import candidates_in, smallest_set
-from goldrun.flows.trial import TrialError, run_trial, trial_folder
+from goldrun.flows.trial import TrialError, judged_trial, trial_folder
 from goldrun.runtimes.context import case_opened, context_of
 from goldrun.schemas.diagnoses import Attempt, Diagnosis, Remedy, lines_for
 from goldrun.schemas.errors import BuildError, ExecutionError, GoldrunError, explain
@@ -19,7 +19,6 @@ from goldrun.schemas.records import Batch, Verdict
 from goldrun.store.results import folder_of
 from goldrun.system.progress import log
 from goldrun.tasks.build import build_app, keep_remedy
-from goldrun.tasks.compare import compare
 from goldrun.tasks.diagnose import measure_headroom, rank_trial
 
 #: After a good build, at most so many more are tried for a cheaper one, and none once there were so many in all.
@@ -70,8 +69,7 @@ class _Search:
         plan = replace(evidence.plan, build_cache=folder / "cache").varied(app=config.app.model_copy(update=settings))
         trial = Trial(plan, evidence.inputs, folder, timing=config.profile, dump=Batch(dumped) if dumped else None)
         with case_opened(plan):
-            measured = run_trial("search", trial, build_app(plan, evidence.inputs))
-        return compare(replace(evidence, build=measured.build), measured), measured
+            return judged_trial("search", replace(evidence, build=build_app(plan, evidence.inputs)), trial)
 
     def _offer(self, attempt: Attempt, verdict: Verdict, trial: Measured, cost: float) -> None:
         """Keeps a build whose accuracy passed, if it is the best so far. Its files are then safe from Ctrl-C."""

@@ -1,7 +1,9 @@
 """The records that say how a model is to be quantised, and what a quantiser did to it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 RecipeName = Literal["static", "dynamic", "weights"]
 CalibrationMethod = Literal["minmax", "percentile", "entropy"]
@@ -29,6 +31,12 @@ class Grid:
     step: float
     low: float
     high: float
+
+    @classmethod
+    def of_codes(cls, dtype: np.dtype[Any], step: float, zero_point: int) -> "Grid":
+        """Returns the grid that all integers of a type stand for."""
+        codes = np.iinfo(dtype)
+        return cls(step, (codes.min - zero_point) * step, (codes.max - zero_point) * step)
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,7 @@ def _with_own_error(replay: Replay, piece: Piece, golden: Values) -> Values:
 def _grid_of(dump: Operand) -> Grid | None:
     if not (dump.quantisation and len(dump.quantisation.scale) == 1):
         return None
-    (step,), zero, codes = dump.quantisation.scale, dump.quantisation.zero_point[0], np.iinfo(dump.dtype)
-    return Grid(step, (codes.min - zero) * step, (codes.max - zero) * step)
+    return Grid.of_codes(dump.dtype, dump.quantisation.scale[0], dump.quantisation.zero_point[0])
 
 
 def from_dumps(replay: Replay, tensors: Iterable[str]) -> Iterator[Disturbance]:

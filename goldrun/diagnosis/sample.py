@@ -15,6 +15,7 @@ from goldrun.diagnosis.patterns import Explanation
 from goldrun.diagnosis.replay import Values, distance
 from goldrun.models.network import CHOICES, FOLDED, PRODUCTS
 from goldrun.schemas.graphs import Piece, ReplayError
+from goldrun.schemas.quantisation import Grid
 from goldrun.schemas.records import Operator
 from goldrun.tensors.masks import agreed_masks
 from goldrun.tensors.metrics import measure
@@ -56,8 +57,8 @@ class SampleDiagnosis:
         """Returns an int8 tensor's range if its golden fits, as then only an earlier error can push values past it."""
         dump, golden = self._replay.seen.dumps[name], self._replay.golden(name)
         if dump.quantisation and len(dump.quantisation.scale) == 1:
-            (step,), codes = dump.quantisation.scale, np.iinfo(dump.dtype)
-            low, high = ((code - dump.quantisation.zero_point[0]) * step for code in (codes.min, codes.max))
+            own = Grid.of_codes(dump.dtype, dump.quantisation.scale[0], dump.quantisation.zero_point[0])
+            low, high, step = own.low, own.high, own.step
             if self._replay.seen.grids:
                 return low, high
         elif name in self._network.outputs and (grid := self._replay.seen.grids.get(name)):

@@ -78,10 +78,7 @@ def quantised_operators(
     for node in graph.node:
         if node.op_type == "QuantizeLinear" and node.input[0] not in fixed and not fixed[node.input[1]].dims:
             step, zero = (numpy_helper.to_array(fixed[name], str(folder)) for name in node.input[1:3])
-            low, high = (
-                float(step) * (code - int(zero)) for code in (np.iinfo(zero.dtype).min, np.iinfo(zero.dtype).max)
-            )
-            own = node.input[0].removesuffix(_BEFORE_OUTPUT), Grid(float(step), low, high)
+            own = node.input[0].removesuffix(_BEFORE_OUTPUT), Grid.of_codes(zero.dtype, float(step), int(zero))
             rounded |= dict.fromkeys((node.input[0], node.output[0]), own)
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in rounded:

@@ -26,10 +26,7 @@ function drawnBox({ corners: [left, top, right, bottom], name, fate }, isCrowded
 
 /** One side's answer, in whichever form its kind of task has. */
 function answerView({ ranking, neighbours, text, boxes, mask }, { picture, size }) {
-  if (ranking) {
-    const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${percent(value)}` }));
-    return element("ul", null, ranking.map(([name, value]) => element("li", null, bar(value), `${share(value)} ${name}`)));
-  }
+  if (ranking) return element("ul", null, ranking.map(([name, value]) => element("li", null, bar(value), `${share(value)} ${name}`)));
   if (neighbours) return element("ul", { class: "notes" }, neighbours.map(([name, isOwn]) => element("li", null, highlighted(name, isOwn))));
   if (text) return element("p", { class: "transcript" }, text.length ? text.map((part) => highlighted(...part)) : hint("(nothing)"));
   return element("div", { class: "frame", style: `aspect-ratio: ${size ? size[0] / size[1] : 1}` },
