@@ -6,7 +6,6 @@ import importlib.util
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -28,11 +27,6 @@ def _run_pnnx(request: dict[str, Any], output: Path) -> None:
         raise Refusal(f"{sys.executable} has no pnnx. Add it to app.packages.")
     settings = {"ncnnparam": output / PARAM_FILE, "ncnnbin": output / WEIGHTS_FILE, "ncnnpy": _EXAMPLE}
     arguments = [f"{key}={value}" for key, value in settings.items()]
-    files = [request["samples"][0][name] for name in request["input_names"]]
-    if any(np.load(file, mmap_mode="r").dtype.kind != "f" for file in files):
-        # pnnx runs the model. Its own random numbers are no valid indices.
-        copies = [shutil.copyfile(file, f"in{number}.npy") for number, file in enumerate(files)]
-        arguments.append(f"input={','.join(copies)}")
     program = str(Path(package.origin).with_name("pnnx"))
     status = subprocess.run([program, request["model"], *arguments, f"fp16={int(request['precision'] == 'fp16')}"])
     if status.returncode < 0:  # A crash is to read as one.
