@@ -17,7 +17,7 @@ from goldrun.schemas.executions import Capabilities, Exported
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Build, InputSet
 
-#: XNNPACK rounds every step of these to float16, also each term of a sum. Their relative errors are under half of this.
+#: In float16, XNNPACK is off by up to a few roundings in these. The measured errors are under half of these limits.
 _IN_HALVES = {"Softmax": 3e-3} | dict.fromkeys(("Sigmoid", "Swish", "HardSwish", "Gelu", "Conv", "Gemm"), 1.5e-3)
 _TWICE = """import torch
 
