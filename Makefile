@@ -12,13 +12,13 @@ demo: .venv/installed
 
 tools: .venv/installed-dev .venv/msaccucmp/installed .venv/xprof/installed .venv/papi/installed
 
-toolchains: .venv/installed-toolchains
+toolchains: .venv/installed-toolchains .venv/sdks/installed
 
 test: tools
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 faults: tools
-	GOLDRUN_ALL_FAULTS=1 $(BIN)/pytest -n 2 --dist worksteal tests/faults $(ARGS)
+	GOLDRUN_ALL_FAULTS=1 $(BIN)/pytest -n 2 --dist worksteal tests/faults tests/steps/test_faults.py tests/test_foreign_files.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -64,6 +64,11 @@ $(BIN)/pip:
 # Debian's PAPI counts nothing on a CPU that it does not know. Without micromamba, the tests of PAPI skip.
 .venv/papi/installed: | $(BIN)/pip
 	if command -v micromamba; then micromamba create --quiet -y -p $(abspath $(@D)) -c conda-forge papi=7.2 && touch $@; fi
+
+# ONNX Runtime's wheels have its library, and conda-forge has its headers. Without them, the C runner's tests skip.
+.venv/sdks/installed: .venv/installed-toolchains
+	rm -rf $(@D)
+	if command -v micromamba; then $(BIN)/python -m tests.runtimes.sdks && touch $@; fi
 
 .venv/installed-bench: constraints.txt .venv/installed-dev
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

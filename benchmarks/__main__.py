@@ -11,7 +11,7 @@ from benchmarks.figures import GATHERED
 ALL = (
     *("whole_run", "scale", "kernel", "msaccucmp", "diagnosis", "clean_builds", "against_polygraphy", "profiles"),
     *("changes", "validation", "standard", "field", "real_models", "toolchain_faults", "export_faults", "torch_models"),
-    *("tasks", "int8_search", "against_nncf"),
+    *("tasks", "int8_search", "against_nncf", "loops", "language_limits", "bisection", "dashboard", "c_runner"),
 )
 
 

@@ -35,6 +35,7 @@ def first_outputs(model: Path | bytes, samples: Iterable[Sample]) -> list[Array]
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.x64quantprecision", "1")  # Or products saturate on x86 without VNNI.
+    options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(model, options)
     return [session.run(None, sample)[0] for sample in samples]

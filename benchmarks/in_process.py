@@ -36,7 +36,7 @@ from goldrun.tensors.convert import convert_dumps
 from goldrun.tensors.manifest import TensorFolder
 
 #: These modules start a Python program for the goldens, a lowered model or the route through its branches.
-_STARTERS = ("goldrun.models.onnx.graph", "goldrun.models.onnx.model")
+_STARTERS = ("goldrun.models.onnx.on_host", "goldrun.models.onnx.model")
 
 
 def _run_here(argv: Sequence[str], *, cwd: Path | None = None, **_: object) -> CommandResult:

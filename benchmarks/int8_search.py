@@ -16,6 +16,8 @@ from benchmarks.int8_models import FETCHERS, Subject, subject
 from benchmarks.int8_runs import ClockedRun, Spent, clocked, config_for
 
 SEARCH = {"diagnose": {"search": True}}
+#: The distance of these models' outputs says little about their answers.
+TASKS = {"recogniser": "transcription"}
 
 
 def against_brute_force(name: str, run: ClockedRun) -> None:
@@ -45,6 +47,15 @@ def on_unseen_samples(own: Subject, run: ClockedRun) -> None:
     figure(f"{own.name}: its lines on unseen samples", verdict, "passed")
 
 
+def on_its_task(own: Subject) -> None:
+    for kind in ("judged", "unseen"):
+        config = config_for(own, kind) | {"task": {"kind": TASKS[own.name]}, "diagnose": {"enabled": False}}
+        config["profile"]["dump_samples"] = 0
+        case = clocked(f"{own.name}-task", config).case
+        verdict = f"{case['status']}, distance {case['output_distance']:.2g}"
+        figure(f"{own.name}: the default build by its task's gates, on the {kind} samples", verdict)
+
+
 def against_checkout(own: Subject, run: ClockedRun, checkout: Path, builds: int) -> None:
     """A version without `calibration` calibrates on the judged samples, which makes passing easier for it."""
     config = config_for(own, calibrated_apart=False) | {"diagnose": {"search": True, "search_runs": builds}}
@@ -65,6 +76,8 @@ def main() -> None:
     for own in map(subject, arguments.models):
         run = clocked(own.name, config_for(own) | SEARCH)
         on_unseen_samples(own, run)
+        if own.name in TASKS:
+            on_its_task(own)
         if not arguments.no_brute_force:
             against_brute_force(own.name, run)
         if arguments.against and own.name == "distilbert":

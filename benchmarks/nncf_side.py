@@ -29,6 +29,9 @@ def session_of(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # goldrun's builds run with these too. Or products can saturate, and one left in float is quantised after all.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("optimization.disable_specified_optimizers", "WeightBiasQuantization")
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
@@ -46,6 +49,10 @@ def main(source: str, calibration: str, judged: str, drop: str, target: str) -> 
     session = session_of(model)
     items = [(sample, session.run(None, sample)[0]) for sample in samples_in(judged)]
     has_attention = any(node.op_type == "MatMul" for node in model.graph.node)
+    # NNCF returns a smoothed product to float with its unsmoothed weights, which ruins it. So a model that has only
+    # such products never gets better, unless SmoothQuant is off.
+    is_smoothed = any(node.op_type == "Conv" for node in model.graph.node)
+    unsmoothed = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=-1))
     quantised = nncf.quantize_with_accuracy_control(
         model,
         nncf.Dataset(samples_in(calibration)),
@@ -53,6 +60,7 @@ def main(source: str, calibration: str, judged: str, drop: str, target: str) -> 
         closeness,
         max_drop=float(drop),
         model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+        advanced_quantization_parameters=None if is_smoothed else unsmoothed,
     )
     spent = {"wall_s": time.perf_counter() - started[0], "cpu_s": sum(os.times()[:4]) - started[1]}
     onnx.save(quantised, target)

@@ -93,7 +93,7 @@ def profile_of(config: Path, settings: dict[str, Any], store: Store) -> tuple[di
     with tempfile.TemporaryDirectory() as scratch, open_site(context.case, Path(scratch), Path(scratch)) as site:
         site.deploy(build.folder, inputs.folder)
         profile = context.app.profile_operators(site, build, inputs, context.config.profile)
-    tree = build_tree(recording_of(estimate_work(context, inputs, profile)))
+    tree = build_tree(recording_of(estimate_work(context, build, inputs, profile)))
     return tree.slice(0, 1).to_pylist()[0], context.facts.path, inputs.folder
 
 

@@ -20,8 +20,9 @@ from goldrun.flows.diagnosis import diagnose_case
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.plainer import setting_that_runs
 from goldrun.flows.server.leases import sharing_devices
+from goldrun.flows.steps import profile_phases, tidy_up, with_profiles, with_replays
 from goldrun.flows.trial import OWN_TRIAL, TrialError, run_trial
-from goldrun.flows.validate import validate_case
+from goldrun.flows.validate import validate_case, validate_steps
 from goldrun.runtimes.context import case_opened, context_of
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import EXIT_INFRASTRUCTURE, ExecutionError
@@ -66,21 +67,17 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     yield (result := replace(result, goldens=goldens))
 
     batches, dumped = planned.read(), inputs.first(config.profile.dump_samples)
-    trial = Trial(
-        plan,
-        inputs,
-        folder_of(plan).path,
-        timing=config.profile,
-        operators=True,
-        counters=bool(config.profile.counters),
-        dump=Batch(dumped) if dumped and not batches else None,
-    )
+    trial = Trial(plan, inputs, folder_of(plan).path, timing=config.profile)
+    if not config.runs_in_steps:  # Such a model is looked into a call at a time.
+        dump = Batch(dumped) if dumped and not batches else None
+        trial = replace(trial, operators=True, counters=bool(config.profile.counters), dump=dump)
     try:
         measured = run_trial(OWN_TRIAL, trial, build)
     except TrialError as error:
         yield _with_trial(result, error.measured)
         does_not_run = isinstance(error.__cause__, ExecutionError) and not error.measured.timed
-        if does_not_run and context_of(plan).is_export and (problem := find_broken_export(plan, inputs)):
+        is_export = context_of(plan).is_export and not config.runs_in_steps
+        if does_not_run and is_export and (problem := find_broken_export(plan, inputs)):
             raise ExecutionError(f"{problem}\n{error}") from error
         if does_not_run and (setting := setting_that_runs(Evidence(plan, inputs, build, goldens))):
             raise ExecutionError(f"{error}\nThe model runs with {setting}.") from error
@@ -91,13 +88,23 @@ def _stages(plan: CasePlan, result: CaseResult) -> Iterator[CaseResult]:
     batched, begun, problem = work_in_batches(evidence, batches) if batches else (None, None, None)
     verdict = compare(evidence, measured, batched)
     yield (result := replace(result, verdict=verdict))
-    yield (result := replace(result, diagnosis=diagnose_case(evidence, measured, verdict, batches, begun, problem)))
+    if config.runs_in_steps:
+        yield (result := with_profiles(result, phases := profile_phases(evidence)))
+        yield (result := with_replays(result, evidence))
+    else:
+        diagnosis = diagnose_case(evidence, measured, verdict, batches, begun, problem)
+        yield (result := replace(result, diagnosis=diagnosis))
     if not baseline and (config.schedule or config.is_held_against_history):
         yield (result := replace(result, changes=read_changes(evidence)))
     if config.is_held_against_history:
         yield (result := replace(result, standing=hold_against_history(evidence, result)))
     if baseline:
-        yield replace(result, validation=validate_case(evidence, measured))
+        found = (
+            validate_steps(evidence, measured, phases) if config.runs_in_steps else validate_case(evidence, measured)
+        )
+        yield replace(result, validation=found)
+    if config.runs_in_steps:
+        tidy_up(evidence, phases)
 
 
 def _decided(plan: CasePlan, result: CaseResult, errors: Sequence[Outcome]) -> CaseResult:

@@ -1,8 +1,9 @@
 """Runs a run's cases here or on Dask: those of one device in turn, and different devices side by side."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, cast
 
 from prefect import task
@@ -14,6 +15,7 @@ from goldrun.devices.kinds import open_device
 from goldrun.flows.case import run_case
 from goldrun.flows.interruptions import unmasking_interruptions
 from goldrun.flows.jobs import Job
+from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.unattended import Executor
 from goldrun.schemas.errors import explain
 from goldrun.schemas.plans import Saved
@@ -25,18 +27,25 @@ _POLL_S = 1
 _UNEXPLAINED = "See the logs of the scheduler and its workers, which all need this version of goldrun."
 
 
-def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
-    """Two names for one piece of hardware share a lane."""
+def hardware_of(cases: Sequence[Case], scratch: Path) -> Iterator[str]:
+    """Yields each case's device as a text that is the same for two names of one piece of hardware."""
     identities: dict[str, str] = {}
-    lanes: dict[str, list[Job]] = {}
-    for job in jobs:
-        config = job.case.config.devices[job.case.device]
+    for case in cases:
+        config = case.config.devices[case.device]
         if (key := config.model_dump_json()) not in identities:
             try:
-                identities[key] = config.lock or open_device(config, job.store.work(job.run_id)).identity
+                identities[key] = config.lock or open_device(config, scratch).identity
             except Exception:  # Its cases will say what is wrong with it.
-                identities[key] = job.case.device
-        lanes.setdefault(identities[key], []).append(job)
+                identities[key] = case.device
+        yield identities[key]
+
+
+def lanes_of(jobs: Sequence[Job]) -> list[list[Job]]:
+    """Two names for one piece of hardware share a lane."""
+    lanes: dict[str, list[Job]] = {}
+    identities = hardware_of([job.case for job in jobs], jobs[0].store.work(jobs[0].run_id)) if jobs else ()
+    for job, identity in zip(jobs, identities, strict=True):
+        lanes.setdefault(identity, []).append(job)
     return list(lanes.values())
 
 

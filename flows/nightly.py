@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,19 @@ from prefect import State, flow
 from prefect.states import Completed, Failed
 
 from goldrun.flows.launch import launch
-from goldrun.flows.server.lost_runs import missed_if_overtaken
+from goldrun.flows.nightly_bisection import bisect_new_failure
+from goldrun.flows.server.lost_runs import missed_if_overtaken, time_due
 from goldrun.flows.server.notices import post
 from goldrun.flows.server.serve_memory import ServeMemory, config_version
 from goldrun.history.last_good import LastGoodModels, single_model
 from goldrun.report.summary import headline
 from goldrun.schemas.config.cases import expand_cases, load_document
+from goldrun.schemas.config.folders import name_in
+from goldrun.schemas.config.members import notify_in
 from goldrun.schemas.config.unattended import Notify
-from goldrun.schemas.errors import GoldrunError, explain
+from goldrun.schemas.errors import EXIT_FAILED, GoldrunError, explain
 from goldrun.schemas.records import RunResult
+from goldrun.schemas.zoos import Member
 from goldrun.store.layout import Store
 
 
@@ -25,17 +30,15 @@ def _notify_of(config: str, store: str) -> Notify | None:
     """Prefers what `serve` last read from the config, whose file may now be broken or gone."""
     if remembered := ServeMemory(Store(Path(store)), Path(config)).recall():
         return remembered.notify
-    with suppress(GoldrunError, ValueError, KeyError):
-        return Notify.model_validate(load_document(config).data["notify"])
-    return None
+    return notify_in(config)
 
 
-def _unattended(config: str, store: str, action: Callable[[], RunResult | str]) -> State[Any]:
+def _unattended(config: str, store: str, action: Callable[[], RunResult | str], *, posts: bool = True) -> State[Any]:
     """Nobody reads its terminal, so a run that cannot even start is posted too."""
     try:
         run = action()
     except Exception as error:
-        if notify := _notify_of(config, store):
+        if posts and (notify := _notify_of(config, store)):
             post(notify, "error", f"{config} did not run", [explain(error)])
         if not isinstance(error, GoldrunError | OSError):
             raise  # It is a fault in goldrun, whose traceback Prefect keeps.
@@ -45,10 +48,31 @@ def _unattended(config: str, store: str, action: Callable[[], RunResult | str]) 
     return (Completed if run.passed else Failed)(message=f"{run.run_id}: {headline(run)}")
 
 
+def _run_in_zoo(config: str, store: str, due: datetime) -> RunResult:
+    """Leaves the outcome for `serve`, which posts one summary for all the nightlies that were due at that time."""
+    memory = ServeMemory(Store(Path(store)), path := Path(config))
+    try:
+        run = launch(config, store, prefect_logs=True, in_zoo=True)
+    except Exception as error:
+        name = remembered.name if (remembered := memory.recall()) else name_in(path)
+        memory.leave_for_the_night(due, Member.of_error(path, name, error, _notify_of(config, store)))
+        raise
+    memory.leave_for_the_night(due, Member.of_run(path, run, _notify_of(config, store)))
+    return run
+
+
 @flow(name="goldrun-nightly", persist_result=False)
-def nightly(config: str, store: str) -> State[Any]:
+def nightly(config: str, store: str, in_zoo: bool = False) -> State[Any]:
     """Runs every case, and holds each against its history."""
-    return missed_if_overtaken() or _unattended(config, store, lambda: launch(config, store, prefect_logs=True))
+    due = time_due() if in_zoo else None
+
+    def action() -> RunResult:
+        run = _run_in_zoo(config, store, due) if due else launch(config, store, prefect_logs=True)
+        if run.exit_code == EXIT_FAILED:
+            bisect_new_failure(config, Store(Path(store)), run)
+        return run
+
+    return missed_if_overtaken() or _unattended(config, store, action, posts=not due)
 
 
 @flow(name="goldrun-sweep", persist_result=False)

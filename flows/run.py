@@ -21,12 +21,13 @@ from goldrun.tasks.resolve import resolve
 
 
 def _run_and_publish(
-    store: Store, run_id: str, document: Saved[Document], *, resume: bool, shared_server: bool
+    store: Store, run_id: str, document: Saved[Document], *, resume: bool, shared_server: bool, in_zoo: bool
 ) -> State[Any]:
     cases, resolved = read_plan(store, run_id), resolve(store.root, run_id, document, resume)
     config, pending = cases[0].config, set(resolved.case_ids)
+    prefix = f"{config.name} " if in_zoo else ""
     jobs = [
-        Job(case, f"[{n}/{len(cases)}] {case.label}", store, run_id, shared_server)
+        Job(case, f"{prefix}[{n}/{len(cases)}] {case.label}", store, run_id, shared_server)
         for n, case in enumerate(cases, 1)
         if case.id in pending
     ]
@@ -41,22 +42,31 @@ def _run_and_publish(
     if config.publish:
         publish_copy(report, config.publish, store.artifacts(run_id))
     run = read_run(store, run_id, cases)
-    if config.notify:
+    if config.notify and not in_zoo:
         post_run(config.notify, run)
     attach_artifacts(run)
     return (Completed if run.passed else Failed)(message=headline(run))
 
 
 @flow(name="goldrun-run", flow_run_name="{run_id}", persist_result=False, validate_parameters=False)
-def run_cases(store: str, run_id: str, document: Saved[Document], resume: bool, shared_server: bool) -> State[Any]:
-    """Runs the planned cases that have no result yet. The plan is a file: it can outgrow a flow's parameters."""
+def run_cases(
+    store: str, run_id: str, document: Saved[Document], resume: bool, shared_server: bool, in_zoo: bool
+) -> State[Any]:
+    """Runs the planned cases that have no result yet. The plan is a file: it can outgrow a flow's parameters.
+
+    A run `in_zoo` posts nothing, since the zoo posts one summary.
+    """
     with unmasking_interruptions():
-        return _run_and_publish(Store(Path(store)), run_id, document, resume=resume, shared_server=shared_server)
+        return _run_and_publish(
+            Store(Path(store)), run_id, document, resume=resume, shared_server=shared_server, in_zoo=in_zoo
+        )
 
 
-def start_run(store: Store, run_id: str, document: Document, *, resume: bool, shared_server: bool) -> State[Any]:
+def start_run(
+    store: Store, run_id: str, document: Document, *, resume: bool, shared_server: bool, in_zoo: bool
+) -> State[Any]:
     cases = read_plan(store, run_id)
     runner = task_runner(cases[0].config.executor, len({case.device for case in cases}))
     own, saved = run_cases.with_options(task_runner=runner), Saved.of(document, store.work(run_id))
     with unmasking_interruptions():
-        return own(str(store.root), run_id, saved, resume, shared_server, return_state=True)
+        return own(str(store.root), run_id, saved, resume, shared_server, in_zoo, return_state=True)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from goldrun.diagnosis.headroom import is_accurate
+from goldrun.diagnosis.headroom import MOST_HEADROOM, is_accurate
 from goldrun.diagnosis.leads import Lead, Tried, leads_for
 from goldrun.diagnosis.ranking import knows_its_rounding, own_network
 from goldrun.diagnosis.search import candidates_in, smallest_set
+from goldrun.diagnosis.spread import spread_in
 from goldrun.flows.trial import TrialError, judged_trial, trial_folder
 from goldrun.runtimes.context import case_opened, context_of
 from goldrun.schemas.diagnoses import Attempt, Diagnosis, Remedy, lines_for
@@ -16,13 +17,17 @@ from goldrun.schemas.errors import BuildError, ExecutionError, GoldrunError, exp
 from goldrun.schemas.plans import Evidence, Measured, Trial
 from goldrun.schemas.rankings import Ranking
 from goldrun.schemas.records import Batch, Verdict
-from goldrun.store.results import folder_of
+from goldrun.store.results import CaseFolder, folder_of
 from goldrun.system.progress import log
 from goldrun.tasks.build import build_app, keep_remedy
 from goldrun.tasks.diagnose import measure_headroom, rank_trial
 
 #: After a good build, at most so many more are tried for a cheaper one, and none once there were so many in all.
 _FURTHER_TRIES, _ENOUGH_TRIES = 2, 8
+_ERRATIC = (
+    "The error of the search's build differs so widely between samples that others may still fail. "
+    "Judge it on more samples, or on its task's figures."
+)
 
 
 class _BudgetSpent(Exception):
@@ -34,6 +39,7 @@ class _Found:
     #: The lowest is the best: without a failed gate on speed, then with the margin, the least cost and the least size.
     rank: tuple[bool, bool, float, int]
     remedy: Remedy
+    wanted_headroom: float
 
     @property
     def is_good(self) -> bool:
@@ -44,10 +50,7 @@ class _Search:
     def __init__(self, evidence: Evidence, own: Measured, kept_folders: ExitStack) -> None:
         self._evidence, self._own, self._kept_folders = evidence, own, kept_folders
         self._context, self._config = context_of(evidence.plan), evidence.plan.config
-        self._margin, self._deadline = (
-            self._config.diagnose.search_margin,
-            time.monotonic() + self._config.diagnose.search_s,
-        )
+        self._deadline = time.monotonic() + self._config.diagnose.search_s
         self.attempts: list[Attempt] = []
         self.best: _Found | None = None
 
@@ -71,13 +74,20 @@ class _Search:
         with case_opened(plan):
             return judged_trial("search", replace(evidence, build=build_app(plan, evidence.inputs)), trial)
 
-    def _offer(self, attempt: Attempt, verdict: Verdict, trial: Measured, cost: float) -> None:
+    def _gauged(self, trial: Measured, *, passed: bool) -> Tried:
+        """A build should have more headroom than the margin if its error differs widely from sample to sample."""
+        assert trial.folder
+        margin, spread = self._config.diagnose.search_margin, spread_in(CaseFolder(trial.folder).tensor_rows)
+        wanted = min(max(margin, spread), MOST_HEADROOM) if margin > 1 else 1
+        return Tried(passed, measure_headroom(self._evidence, trial, passed=passed), wanted)
+
+    def _offer(self, attempt: Attempt, verdict: Verdict, trial: Measured, tried: Tried, cost: float) -> None:
         """Keeps a build whose accuracy passed, if it is the best so far. Its files are then safe from Ctrl-C."""
         assert self._own.timed and trial.timed  # noqa: PT018
         slow = [
             each.reason or "" for each in verdict.outcomes if each.status == "failed" and each.id.startswith("speed")
         ]
-        rank = bool(slow), not Tried(True, attempt.headroom).is_good(self._margin), cost, trial.build.size_bytes or 0
+        rank = bool(slow), not tried.is_good, cost, trial.build.size_bytes or 0
         if self.best and self.best.rank <= rank:
             return
         remedy = Remedy(
@@ -94,7 +104,7 @@ class _Search:
             build_hash=trial.build.digest,
             load_options=trial.build.load_options,
         )
-        self.best = _Found(rank, keep_remedy(self._evidence.plan, trial.build, remedy))
+        self.best = _Found(rank, keep_remedy(self._evidence.plan, trial.build, remedy), tried.wanted)
         place = folder_of(self._evidence.plan).remedy
         log.info("the best so far is kept with its config lines in %s", place, extra={"lasting": True})
 
@@ -115,16 +125,17 @@ class _Search:
             return None
         assert trial.timed
         passed = is_accurate(verdict)
-        headroom = measure_headroom(self._evidence, trial, passed=passed) if is_gauged else None
-        figures = verdict.output_distance, trial.timed.speed.latency_p50_ms, trial.build.size_bytes, headroom
-        self._record(attempt := Attempt(attempt.settings, attempt.keep_float, passed, *figures))
+        tried = self._gauged(trial, passed=passed) if is_gauged else Tried(passed, None)
+        figures = verdict.output_distance, trial.timed.speed.latency_p50_ms, trial.build.size_bytes, tried.headroom
+        attempt = Attempt(attempt.settings, attempt.keep_float, passed, *figures)
+        self._record(replace(attempt, wanted_headroom=tried.wanted if is_gauged else None))
         if passed:
-            self._offer(attempt, verdict, trial, cost)
-        return Tried(passed, headroom), trial
+            self._offer(attempt, verdict, trial, tried, cost)
+        return tried, trial
 
     def _most_promising(self, leads: Sequence[Lead]) -> tuple[Lead, int] | None:
         """Returns the cheapest next step, if that could beat a good build that is already found."""
-        steps = [(lead, count) for lead in leads if (count := lead.next_count(self._margin)) is not None]
+        steps = [(lead, count) for lead in leads if (count := lead.next_count()) is not None]
         if self.best and self.best.is_good:
             steps = [(lead, count) for lead, count in steps if lead.cost(count) < self.best.rank[2]]
             steps = steps if len(self.attempts) < _ENOUGH_TRIES else []
@@ -136,7 +147,7 @@ class _Search:
         assert evidence.build.scheme
         recipes = self._config.diagnose.search_recipes
         leads = leads_for(own_network(context), evidence.build.scheme, context.app.capabilities, recipes, ranking)
-        leads[0].tried[0] = Tried(False, measure_headroom(evidence, self._own, passed=False))
+        leads[0].tried[0] = self._gauged(self._own, passed=False)
         plain_trials: dict[int, Measured] = {}
         while further and (step := self._most_promising(leads)):
             lead, count = step
@@ -194,6 +205,8 @@ def search_precision(
             notes.append(f"The precision search broke off. {explain(error)}")
     if not search.best:
         notes.append("The precision search found no build that passes the gates.")
+    elif search.best.wanted_headroom == MOST_HEADROOM > context.config.diagnose.search_margin:
+        notes.append(_ERRATIC)
     return replace(
         found, remedy=search.best.remedy if search.best else None, attempts=tuple(search.attempts), notes=tuple(notes)
     )

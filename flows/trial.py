@@ -22,7 +22,7 @@ from goldrun.tasks.build import build_tapped
 from goldrun.tasks.compare import compare
 from goldrun.tasks.convert import convert
 from goldrun.tasks.deploy import deploy
-from goldrun.tasks.profile import count, dump_tensors, time_app, time_in_turns, time_operators
+from goldrun.tasks.profile import capture_calls, count, dump_tensors, time_app, time_in_turns, time_operators
 
 OWN_TRIAL = "measure"
 _NARROWING = "narrow-taps"
@@ -56,6 +56,8 @@ def trial_flow(purpose: str, saved: Saved[Trial], build: Build, held: Lease | No
                         found = replace(found, counts=retrying(count, lease)(deployed, timed))
                 if trial.dump:
                     dumps = retrying(dump_tensors, lease)(deployed, tapped)
+                if trial.capture:
+                    found = replace(found, calls=tuple(retrying(capture_calls, lease)(deployed).read()))
                 if trial.rival:
                     found = replace(found, turns=retrying(time_in_turns, lease)(deployed))
             folder = convert(saved, found.timed, dumps, wait_for=[found.operators, found.counts, found.turns])

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
-TaskKind = Literal["classification", "detection", "segmentation", "transcription", "embedding"]
+TaskKind = Literal["classification", "detection", "segmentation", "transcription", "embedding", "language"]
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,27 @@ class SpeedRatio:
 
 
 @dataclass(frozen=True)
+class Parting:
+    """The first tensor in which a changed model differs from the one that it replaces."""
+
+    tensor: str
+    operator: str
+    op_type: str
+    module: str | None
+    sample: int
+    #: It is None if the two differ in shape, or in where they are NaN.
+    distance: float | None
+    #: This many tensors before it are the same in both models.
+    agreeing: int
+
+    @property
+    def sentence(self) -> str:
+        where = f"{self.operator} ({self.op_type}){f' in {self.module}' if self.module else ''}"
+        how = "in shape or in NaN" if self.distance is None else f"by {self.distance:.2g}"
+        return f"The two models part at {where}, whose result differs {how} on sample {self.sample}."
+
+
+@dataclass(frozen=True)
 class Validation(Checked):
     """The result of comparing a changed model with the one that it replaces."""
 
@@ -60,3 +81,5 @@ class Validation(Checked):
     notes: tuple[str, ...] = ()
     #: These samples' answers differ most. The old model's stand in the golden's place.
     worst: tuple[Answer, ...] = ()
+    #: It is looked for only if the outputs or the task's metrics fail against the old model's.
+    parting: Parting | None = None

@@ -63,6 +63,9 @@ class Culprit:
     line: str | None = None
     #: It is known only where the goldens come from the source that the app's model was exported from.
     step: Step | None = None
+    #: In a model that runs step by step, this is the first replayed step that showed it, and the part that it lies in.
+    loop_step: int | None = None
+    part: str = ""
 
     @property
     def place(self) -> str | None:
@@ -89,9 +92,14 @@ class Culprit:
         return ", ".join(others) if len(others) <= 3 else f"{len(others)} more"
 
     @property
+    def when(self) -> str:
+        """Words the part or the step that showed it, with a leading space. It is empty for a model of one call."""
+        return f" in the {self.part}" if self.part else "" if self.loop_step is None else f" at step {self.loop_step}"
+
+    @property
     def headline(self) -> str:
         fused = f", fused with {self._fused_with}" if self._fused_with else ""
-        return f"{self.place or f'{self.operator} ({self.op_type}{fused})'}: {self.fault}"
+        return f"{self.place or f'{self.operator} ({self.op_type}{fused})'}{self.when}: {self.fault}"
 
     @property
     def details(self) -> str:
@@ -130,6 +138,8 @@ class Attempt:
     headroom: float | None = None
     #: This says why it could not be built or run.
     problem: str | None = None
+    #: The search wanted so much headroom of it, for the sake of other samples.
+    wanted_headroom: float | None = None
 
     @property
     def change(self) -> str:
@@ -142,10 +152,12 @@ class Attempt:
     def sentence(self) -> str:
         if self.problem:
             return f"{self.change}: no result. {self.problem}"
+        is_short = self.passed and self.headroom and self.headroom < (self.wanted_headroom or 0)
         figures = (
             "passed" if self.passed else "failed",
             self.output_distance is not None and f"distance {self.output_distance:.2g}",
             self.headroom and f"headroom {self.headroom:.2g}",
+            is_short and f"short of {self.wanted_headroom:.2g}",
             self.latency_ms and f"{self.latency_ms:.3g} ms",
             self.size_bytes and f"{_megabytes(self.size_bytes)} MB",
         )

@@ -97,5 +97,10 @@ def explain(error: Exception) -> str:
     return f"Unexpected {type(error).__name__}: {error}"
 
 
+def worst_exit_code(codes: Iterable[int]) -> int:
+    """A failed gate wins over an error."""
+    return max(codes, key=lambda code: (code == EXIT_FAILED, code))
+
+
 def exit_code_of(error: Exception) -> int:
     return error.exit_code if isinstance(error, GoldrunError) else EXIT_INFRASTRUCTURE

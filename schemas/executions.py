@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
+from goldrun.schemas.looping import Moment
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.quantisation import RecipeName, Scheme
 from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
@@ -59,6 +60,10 @@ class View:
     trust_remote_code: bool = False
     #: It describes the export that a source is held against. That names the source's inputs and outputs.
     export: Callable[[], ModelFacts | None] = lambda: None
+    #: A source is exported for these samples, if it is looked at on others.
+    examples: Callable[[], InputSet] | None = None
+    #: A source is opened as a decoder, which takes and returns its cache.
+    generates: bool = False
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,17 @@ class Execution:
     #: These go by the source model's names.
     tensors: RawDumps = field(default_factory=lambda: RawDumps(()))
     operators: OperatorProfile | None = None
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """What came of running a model step by step."""
+
+    #: Each output has one more leading axis, which is the steps. Where that is 1, it may hold only the last of many.
+    outputs: RawDumps
+    #: These are the files of each captured call's inputs, by the model's part and the moment.
+    calls: Mapping[tuple[str, Moment], Mapping[str, Path]]
+    timing: Timing
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from numpy.typing import NDArray
 
+from goldrun.schemas.config.apps import Toolchain
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.executions import (
@@ -24,13 +25,15 @@ from goldrun.schemas.executions import (
     Form,
     Request,
     Round,
+    Stepped,
     Turns,
     View,
 )
 from goldrun.schemas.graphs import Node, Piece, Review, Size, Variant
+from goldrun.schemas.looping import Steps
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
-from goldrun.schemas.tensors import TensorSpec
+from goldrun.schemas.tensors import Shape, TensorSpec
 
 #: An execution's folder has these: the end of what it printed, and what the device's own profiler recorded.
 OUTPUT_FILE, PROFILE_FOLDER = "goldrun-output.log", "goldrun-profile"
@@ -115,6 +118,14 @@ class ProfilingDevice(Protocol):
         """Runs as `Device.run` does. What the profiler records goes to the host's new folder `results`."""
 
 
+@runtime_checkable
+class CompilingDevice(Protocol):
+    """A device that knows which compilers on the host build for it. They serve where the config names none."""
+
+    def compilers(self) -> Toolchain:
+        """It is asked before the device is locked, and so must not disturb a timing."""
+
+
 class Site(Protocol):
     """A build and its inputs, deployed on a device."""
 
@@ -137,6 +148,9 @@ class Site(Protocol):
     @property
     def has_profiler(self) -> bool:
         """Tells whether an execution can be `profiled`."""
+
+    def provide(self, folder: Path) -> PurePosixPath:
+        """Sends a folder of the runtime's own programs, unless the site has it already. Returns where it lies there."""
 
     def execute(
         self,
@@ -203,6 +217,19 @@ class Graph(Protocol):
 
 
 @runtime_checkable
+class FusingGraph(Protocol):
+    """A Graph that can run many nodes as one optimised program, which makes the ranking faster."""
+
+    def fused(
+        self, nodes: Sequence[Node], example: Mapping[str, Any], wanted: Sequence[str]
+    ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        """Returns a function from tensors named and typed as in `example` to the wanted ones. It holds the weights.
+
+        Both raise ReplayError. The caller checks the results against those of `run`.
+        """
+
+
+@runtime_checkable
 class OwnFormatGraph(Protocol):
     """A Graph whose `extract` writes no ONNX model, but a file of its own format."""
 
@@ -257,6 +284,27 @@ class SourceModel(Protocol):
         """Returns the export that runtimes of this format are given. Its tensors have names of their own."""
 
 
+@runtime_checkable
+class SteppingModel(Protocol):
+    """A Model that runs step by step faster than its Graph does. It needs no view of any sample for that."""
+
+    def run_steps(
+        self, parts: Mapping[str, Model], inputs: InputSet, request: Steps, folder: Path, *, singly: bool = False
+    ) -> Stepped:
+        """`parts` has this model and the further ones, of the same kind. `singly` is as in `Graph.compute`."""
+
+
+@runtime_checkable
+class DecodingSource(Protocol):
+    """A SourceModel that knows its parts, once it is viewed as one that `generates`."""
+
+    def parts(self) -> Mapping[str, str]:
+        """Gives a file to open each further part by, such as its encoder."""
+
+    def ports(self) -> tuple[Sequence[TensorSpec], Sequence[TensorSpec]]:
+        """Lists its inputs and its outputs."""
+
+
 class Runtime(Protocol):
     """A toolchain. Its class is called with the Config, the cache, and the Model that names its tensors or None.
 
@@ -296,6 +344,33 @@ class AlternatingRuntime(Protocol):
     """A runtime that can time two builds in one process, which tells smaller differences apart."""
 
     def time_in_turns(self, old: tuple[Site, Build], new: tuple[Site, Build], request: Turns) -> list[Round]: ...
+
+
+@runtime_checkable
+class SteppingRuntime(Protocol):
+    """A runtime that keeps a model's state on the device. Any other is started anew for each step."""
+
+    def loading(self, site: Site, build: Build) -> Mapping[str, Any]:
+        """Says how one part of the model is loaded, in plain values."""
+
+    def run_steps(self, site: Site, build: Build, parts: Mapping[str, Mapping[str, Any]], request: Steps) -> Stepped:
+        """Each part has what its own runtime's `loading` gave, its inputs' `fixed_shapes`, and its `layouts`."""
+
+
+@runtime_checkable
+class StagingRuntime(Protocol):
+    """A runtime whose builds have an `inputs_folder`, and that can make one for other inputs without building."""
+
+    def staged(self, inputs: InputSet, cache: Path) -> Path:
+        """The folder lies in the cache that has this root."""
+
+
+@runtime_checkable
+class ReorderingRuntime(Protocol):
+    """A runtime whose outputs may come in other shapes than the source's."""
+
+    def layouts(self, site: Site, build: Build, inputs: InputSet) -> Mapping[str, tuple[Shape, Sequence[int]]]:
+        """Runs the first sample. It gives each output's shape in the source, and the order of its axes here."""
 
 
 @runtime_checkable

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from goldrun.schemas.baselines import SpeedRatio
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import Config, ProfileConfig
+from goldrun.schemas.looping import Moment
 from goldrun.schemas.profiles import Count, OperatorProfile
 from goldrun.schemas.records import Batch, Build, Goldens, InputSet, RawDumps, Speed, Timing
 
@@ -69,6 +70,10 @@ class CasePlan:
     task_folder: Path | None = None
     #: These are the samples of `app.calibration`, if the case has a use for them.
     calibration: InputSet | None = None
+    #: These two are set for a single call of a model that runs step by step, which is examined as a case by itself.
+    #: The first is its folder in the case's, and the second has the calls that a source is exported for.
+    subfolder: str = ""
+    examples: InputSet | None = None
 
     @property
     def config(self) -> Config:
@@ -108,6 +113,8 @@ class Trial:
     counters: bool = False
     dump: Batch | None = None
     rival: Rival | None = None
+    #: A model that runs step by step is run as far as these moments, and what it is fed there is saved.
+    capture: tuple[Moment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,16 @@ class Timed:
 
 
 @dataclass(frozen=True)
+class Call:
+    """What one part of a model was fed at one moment."""
+
+    part: str
+    moment: Moment
+    #: It has this one sample.
+    inputs: InputSet
+
+
+@dataclass(frozen=True)
 class Measured:
     """What a trial found. A part is None if it was not asked for, or if the trial broke off before it."""
 
@@ -144,6 +161,8 @@ class Measured:
     counts: tuple[Count, ...] = ()
     #: These are the rival's latency over this build's, and this build's own in milliseconds.
     turns: tuple[SpeedRatio, float] | None = None
+    #: These are the captured calls, in the trial's folder.
+    calls: tuple[Call, ...] = ()
     device_notes: tuple[str, ...] = ()
 
 

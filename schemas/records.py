@@ -10,8 +10,9 @@ from goldrun.schemas.baselines import HistoryCheck, Validation
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.diagnoses import Culprit, Diagnosis
 from goldrun.schemas.dtypes import FINEST_FIRST, Precision
-from goldrun.schemas.errors import EXIT_FAILED, EXIT_INFRASTRUCTURE, EXIT_PASSED
+from goldrun.schemas.errors import EXIT_INFRASTRUCTURE, EXIT_PASSED, worst_exit_code
 from goldrun.schemas.graphs import Review
+from goldrun.schemas.looping import Course, LanguageScores, StepTiming
 from goldrun.schemas.outcomes import Checked, Status, Waiver
 from goldrun.schemas.profiles import Count, OperatorProfile
 from goldrun.schemas.quantisation import Scheme
@@ -142,6 +143,8 @@ class Build:
     scheme: Scheme | None = None
     #: The runtime is given these options when it loads the build, and may compute otherwise without them.
     load_options: dict[str, str] = field(default_factory=dict)
+    #: These are the builds of the model's further parts, such as its encoder. Each lies in a folder of this one.
+    parts: dict[str, "Build"] = field(default_factory=dict)
 
     @property
     def gate_precision(self) -> Precision:
@@ -192,6 +195,10 @@ class Conditions:
     clock_after_mhz: float | None = None
     #: It is None where the device shows no sign either way.
     throttled: bool | None = None
+    #: Only a phone has these. The status is the worse of those before and after.
+    battery_percent: float | None = None
+    charging: bool | None = None
+    thermal_status: str | None = None
 
 
 @dataclass(frozen=True)
@@ -212,6 +219,8 @@ class Timing:
     #: The device is an emulator.
     emulated: bool = False
     conditions: Conditions = Conditions()
+    #: It is set for a model that runs step by step. Each latency is then a step's, and for a decoder a later token's.
+    steps: StepTiming | None = None
 
 
 @dataclass(frozen=True)
@@ -224,6 +233,11 @@ class Speed:
     first_inference_ms: float
     load_ms: float | None
     peak_memory_mb: float | None
+    #: These three are known for a decoder, and the last for a stream.
+    first_token_ms: float | None = None
+    tokens_per_s: float | None = None
+    prefill_tokens_per_s: float | None = None
+    real_time_factor: float | None = None
 
 
 @dataclass(frozen=True)
@@ -299,6 +313,9 @@ class Verdict(Checked):
     not_checked: tuple[str, ...] = ()
     #: It is set if the config gives the task a kind.
     task: TaskSummary | None = None
+    #: These two are set for a model that runs step by step, the second for a decoder only.
+    course: Course | None = None
+    language: LanguageScores | None = None
 
 
 @dataclass(frozen=True)
@@ -322,6 +339,10 @@ class CaseResult:
     timing: Timing | None = None
     speed: Speed | None = None
     operators: OperatorProfile | None = None
+    #: These are the profiles of what runs only in the first step: the `encoder` and the `prefill`.
+    first_operators: dict[str, OperatorProfile] = field(default_factory=dict)
+    #: A decoder's later step moves its bytes at this share of the device's peak bandwidth.
+    bandwidth_share: float | None = None
     counts: tuple[Count, ...] = ()
     verdict: Verdict | None = None
     diagnosis: Diagnosis | None = None
@@ -368,6 +389,8 @@ class CaseResult:
         if self.inputs and self.inputs.synthetic:
             names = ", ".join(self.inputs.synthetic)
             notes.append(f"Inputs were synthetic ({names}): real data may behave differently.")
+        if self.verdict and self.verdict.course:
+            notes.append(self.verdict.course.sentence)
         for part in (self.build, self.goldens, self.timing, self.operators, self.verdict, self.diagnosis):
             notes += part.notes if part else ()
         for later in (self.standing, self.validation):
@@ -397,7 +420,7 @@ class RunResult:
     def exit_code(self) -> int:
         """Returns the status that `goldrun run` exits with. A failed gate wins over an error."""
         codes = {case.exit_code for case in self.cases} | {EXIT_INFRASTRUCTURE if self.problem else EXIT_PASSED}
-        return EXIT_FAILED if EXIT_FAILED in codes else max(codes)
+        return worst_exit_code(codes)
 
     @property
     def passed(self) -> bool:

@@ -38,6 +38,11 @@ CASES = _table(
     ("load_ms", _REAL, "Time to load the model."),
     ("first_inference_ms", _REAL, "The very first inference."),
     ("peak_memory_mb", _REAL, "Peak resident memory of the timed process, in units of 2^20 bytes."),
+    ("first_token_ms", _REAL, "With `generate`, the median time to a prompt's first token, with the encoder's."),
+    ("tokens_per_s", _REAL, "The rate of the later tokens. The latency is then that of one of those."),
+    ("prefill_tokens_per_s", _REAL, "The rate at which the prompts' tokens are read. Null with an encoder."),
+    ("bandwidth_share", _REAL, "The bytes that a later token moves in its time, as a share of the peak bandwidth."),
+    ("real_time_factor", _REAL, "With `loop`, the time that the steps take over the time that they stand for."),
     ("timed_whole_process", _FLAG, "Each latency is a whole process's, start-up and files included."),
     ("timing_emulated", _FLAG, "The device is an emulator."),
     ("temperature_before_c", _REAL, "The device's hottest sensor before the timing."),
@@ -45,6 +50,9 @@ CASES = _table(
     ("clock_before_mhz", _REAL, "Its fastest processor clock before the timing."),
     ("clock_after_mhz", _REAL, "The same after it."),
     ("throttled", _FLAG, "It slowed itself down. Null where it shows no sign either way."),
+    ("battery_percent", _REAL, "A phone's charge before the timing."),
+    ("charging", _FLAG, "The phone had power from a cable or a dock."),
+    ("thermal_status", _TEXT, "The worse of Android's thermal statuses before and after, from `none` to `shutdown`."),
     ("cpu_fallback", pa.list_(_TEXT), "The nodes that ran on the CPU although another provider was asked for."),
     ("precision", _TEXT, "As declared."),
     ("effective_precision", _TEXT, "As computed."),
@@ -58,6 +66,11 @@ CASES = _table(
     ("golden_top1", _REAL, "The goldens' top-1 accuracy."),
     ("golden_top5", _REAL, "The goldens' top-5 accuracy."),
     ("top1_agreement", _REAL, "The share of answers equal to the goldens'."),
+    ("mean_kl", _REAL, "With `generate`, the mean KL divergence from the golden's predictions, on its tokens."),
+    ("worst_kl", _REAL, "The largest of any token."),
+    ("token_agreement", _REAL, "The share of tokens on which the device would choose as the golden did."),
+    ("perplexity_change", _REAL, "The share by which the perplexity of the golden's tokens rises."),
+    ("course", _TEXT, "JSON of how the error develops over the steps: the worst, the first past the limit, the trend."),
     ("metrics", _TEXT, "JSON of the task's other figures and your own metrics, by name."),
     ("golden_metrics", _TEXT, "JSON of the same for the goldens."),
     ("intervals", _TEXT, "JSON of the 95% intervals of each figure (`value`) and of its `change` from the golden's."),
@@ -77,7 +90,7 @@ CASES = _table(
     ("speed_ratio", _REAL, "The new model's latency over the old one's."),
     ("speed_ratio_low", _REAL, "The lower end of its confidence interval."),
     ("speed_ratio_high", _REAL, "The upper end."),
-    ("validation", _TEXT, "JSON of the rest: task metrics, distance, and operators added, removed and slowed."),
+    ("validation", _TEXT, "JSON of the rest: metrics, distance, parting, and operators added, removed and slowed."),
     ("dump_agrees", _FLAG, "The dumping execution's outputs match the timed one's."),
     ("dump_distance", _REAL, "The largest relative Euclidean distance between the two."),
     ("kernel", _TEXT, "The metrics kernel: `c-avx2`, `c-portable` or `numpy`."),
@@ -145,6 +158,10 @@ TENSORS = _table(
     ("module", _TEXT, "The path of the innermost PyTorch module that makes it. The model's own is empty."),
     ("module_types", pa.list_(_TEXT), "The classes along that path, from the model's own to that module's."),
     ("returned_by", pa.list_(_TEXT), "The paths of the modules that return it, outermost first."),
+    ("step", _COUNT, "With `loop` or `generate`, the step: an output's worst, or the one that was replayed."),
+    ("part", _TEXT, "The part of the model, such as `encoder`. The main one is empty."),
+    ("piece_inputs", pa.list_(_TEXT), "The dumped tensors and model inputs that its `piece` reads."),
+    ("baseline_distance", _REAL, "In a validation that fails on accuracy, its distance from the old model's tensor."),
 )
 
 OPS = _table(
@@ -215,6 +232,23 @@ SAMPLES = _table(
     ("baseline_card", _TEXT, ""),
 )
 
+STEPS = _table(
+    ("sample", _COUNT, "The sample, from 0. Only a case with `loop` or `generate` has rows."),
+    ("step", _COUNT, "The step, from 0. A decoder's step 0 is the prefill."),
+    ("latency_ms", _REAL, "The time that it took. A decoder's is from the free run, which may have ended earlier."),
+    ("tensor", _TEXT, "The output that is furthest from its golden."),
+    ("distance", _REAL, "That output's relative Euclidean distance. Logits have their mean taken off first."),
+    ("passed", _FLAG, "The step is within the limits that hold for each step."),
+    ("context_tokens", _COUNT, "The tokens that a decoder has read, this step's included."),
+    ("kl", _REAL, "The KL divergence from the golden's prediction."),
+    ("golden_token", _TEXT, "The token that the golden chose. This and the next are null for a private set."),
+    ("actual_token", _TEXT, "The one that the device would have chosen after the golden's earlier ones."),
+    ("same_token", _FLAG, "The two are the same."),
+)
+
+#: It has the profiles of what runs only in a decoder's first step. OPS has that of a later step.
+FIRST_OPS = OPS.append(pa.field("phase", _TEXT, metadata={"doc": "`prefill` or `encoder`."}))
+
 ACCEPTED = _table(
     ("accepted_at", pa.timestamp("us", "UTC"), "When."),
     ("accepted_by", _TEXT, "Who."),
@@ -222,3 +256,4 @@ ACCEPTED = _table(
 )
 
 TABLES = {"cases": CASES, "tensors": TENSORS, "ops": OPS, "timings": TIMINGS, "counters": COUNTERS, "samples": SAMPLES}
+TABLES |= {"steps": STEPS, "first_ops": FIRST_OPS}

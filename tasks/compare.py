@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from goldrun.checks import comparison
-from goldrun.checks.baseline.validation import hold_against_baseline
+from goldrun.checks.baseline import validation
 from goldrun.checks.history import Past, model_change, read_past
+from goldrun.checks.steps.comparison import compare_steps
+from goldrun.checks.steps.validation import hold_steps_against_baseline
 from goldrun.checks.tensors import BatchedComparison
 from goldrun.runtimes.context import context_of
-from goldrun.schemas.baselines import Validation
+from goldrun.schemas.baselines import Parting, Validation
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.plans import Evidence, Measured, Saved
 from goldrun.schemas.records import Batch, Verdict
@@ -20,6 +22,8 @@ def compare(evidence: Evidence, trial: Measured, batched: BatchedComparison | No
     assert trial.folder and trial.timed  # noqa: PT018
     if evidence.goldens.problem:
         raise InputError(evidence.goldens.problem)
+    if steps := trial.timed.timing.read().steps:
+        return compare_steps(evidence, CaseFolder(trial.folder), trial.timed.speed, steps)
     return comparison.compare_trial(evidence, CaseFolder(trial.folder), trial.timed.speed, batched)
 
 
@@ -52,4 +56,21 @@ def read_changes(evidence: Evidence) -> tuple[str, ...]:
 
 @stage("baseline")
 def compare_with_baseline(evidence: Evidence, new: Measured, old: Measured) -> Validation:
-    return hold_against_baseline(evidence, new, old)
+    return validation.hold_against_baseline(evidence, new, old)
+
+
+@stage("baseline-sample")
+def choose_sample_to_follow(evidence: Evidence, new: Measured, old: Measured) -> int | None:
+    return validation.sample_to_follow(evidence, new, old)
+
+
+@stage("baseline-dumps")
+def compare_dumps_with_baseline(evidence: Evidence, new: Measured, old: Measured, sample: int) -> Parting | None:
+    return validation.follow_to_parting(evidence, new, old, sample)
+
+
+@stage("baseline-steps")
+def compare_steps_with_baseline(
+    evidence: Evidence, new: Measured, old: Measured, by_phase: Saved[dict[str, Validation]]
+) -> Validation:
+    return hold_steps_against_baseline(evidence, new, old, by_phase.read())

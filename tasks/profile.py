@@ -5,8 +5,9 @@ from goldrun.profiles.counters.counting import count_events
 from goldrun.profiles.operators import profile_operators
 from goldrun.profiles.speed import on_device, summarise
 from goldrun.runtimes.context import context_of
+from goldrun.runtimes.loop_context import loop_context_of
 from goldrun.schemas.baselines import SpeedRatio
-from goldrun.schemas.plans import Deployment, Saved, Timed
+from goldrun.schemas.plans import Call, Deployment, Saved, Timed
 from goldrun.schemas.profiles import Count, OperatorProfile
 from goldrun.schemas.records import Build, RawDumps
 from goldrun.store.results import CaseFolder, scratch_of
@@ -60,4 +61,14 @@ def time_in_turns(deployed: Deployment) -> tuple[SpeedRatio, float]:
     trial = deployed.trial.read()
     assert trial.rival
     with at_site(deployed.lease) as site:
-        return time_both(context_of(trial.rival.plan), site, deployed.build, trial.rival.build, trial.inputs)
+        builds = deployed.build, trial.rival.build
+        return time_both(context_of(trial.rival.plan), site, *builds, trial.inputs, context_of(trial.plan))
+
+
+@stage("profile-calls", host_only=False)
+def capture_calls(deployed: Deployment) -> Saved[list[Call]]:
+    trial = deployed.trial.read()
+    app = loop_context_of(trial.plan).app
+    with at_site(deployed.lease) as site:
+        calls = app.capture(site, deployed.build, trial.inputs, trial.capture, trial.folder)
+    return Saved.of(calls, scratch_of(trial.plan))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
+from goldrun.report.provenance import provenance
 from goldrun.report.remote import copy_report
 from goldrun.report.render import SUMMARY
 from goldrun.report.summary import summary_table
@@ -13,7 +14,7 @@ from goldrun.schemas.config.unattended import Publish
 from goldrun.schemas.errors import GoldrunError
 from goldrun.schemas.records import RunResult
 from goldrun.store.layout import Store
-from goldrun.store.results import UNSENT, read_plan, read_run
+from goldrun.store.results import UNSENT, read_plan, read_run, saved_plan
 from goldrun.tasks._stage import stage
 
 
@@ -24,7 +25,15 @@ def publish(store_root: Path, run_id: str, config_folder: Path) -> Path:
     results = read_run(store, run_id, cases).cases
     if len(results) < len(cases):
         raise GoldrunError("Some cases left no result.")
-    return publish_report(store, run_id, cases, results, config_folder).report
+    return publish_report(store, run_id, cases, results, provenance(config_folder), store.report(run_id))
+
+
+@stage("publish")
+def publish_apart(store_root: Path, run_id: str, case_id: str, commit: str | None, target: Path) -> Path:
+    """Writes one case's report outside the store's reports, where it is neither the latest run nor part of a trend."""
+    plan = saved_plan(store := Store(store_root), run_id, case_id).read()
+    origin = {**provenance(store_root), "git_commit": commit, "git_dirty": False if commit else None}
+    return publish_report(store, run_id, [plan.case], read_run(store, run_id, [plan.case]).cases, origin, target)
 
 
 @stage("publish-copy")

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from goldrun.checks.fixing import FileFixer
 from goldrun.checks.resume import keeps_result
-from goldrun.schemas.config.cases import pointing_into
-from goldrun.schemas.config.document import Document
-from goldrun.schemas.errors import BuildError
-from goldrun.schemas.plans import Saved
+from goldrun.schemas.config.cases import Case, pointing_into
+from goldrun.schemas.config.document import Document, dotted
+from goldrun.schemas.errors import BuildError, ConfigError
+from goldrun.schemas.plans import CasePlan, Saved
 from goldrun.schemas.records import CaseResult
 from goldrun.store.layout import Store
 from goldrun.store.results import CaseFolder, read_plan, saved_plan
@@ -42,3 +42,13 @@ def resolve(store_root: Path, run_id: str, document: Saved[Document], resume: bo
     if resume:
         log.info("resuming %s, with %d of %d cases finished", run_id, kept, len(cases), extra={"lasting": True})
     return Resolved(tuple(pending))
+
+
+@stage("resolve")
+def resolve_case(store_root: Path, run_id: str, case: Saved[Case]) -> Saved[CasePlan]:
+    """Fixes the files of a case that is planned by itself, as a bisection's are."""
+    store = Store(store_root)
+    try:
+        return Saved.of(FileFixer(store, run_id).plan(case.read()), store.work(run_id))
+    except ConfigError as error:
+        raise ConfigError(f"{dotted(error.key)}: {error}" if error.key else str(error)) from error

@@ -8,7 +8,6 @@ from dataclasses import astuple
 from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import HealthCheck, settings
 from pydantic import TypeAdapter
 
@@ -19,6 +18,7 @@ from goldrun.schemas.config.devices import AnyDevice
 from tests.boards import Link, ssh_server
 from tests.prefect_server import PrefectServer
 from tests.project import ROOT, Project
+from tests.stand_ins.android import adb_server, phone_at
 from tests.stand_ins.ascend.adc import daemon
 from tests.stand_ins.ascend.toolkit import install
 
@@ -27,6 +27,9 @@ _HOME = tempfile.TemporaryDirectory(prefix="goldrun-tests-")
 for _name in [name for name in os.environ if name.startswith("PREFECT_API_") or name == "PREFECT_PROFILE"]:
     del os.environ[_name]
 os.environ["PREFECT_HOME"] = f"{_HOME.name}/prefect"
+# Nor does `goldrun devices` reach the user's own adb, or start one that stays.
+if "GOLDRUN_PHONE_SDK" not in os.environ:
+    os.environ["ANDROID_ADB_SERVER_PORT"] = "none"
 os.environ["GOLDRUN_LOCKS"] = f"{_HOME.name}/locks"
 
 # Prefect keeps a million objects, which every full collection would walk.
@@ -46,6 +49,12 @@ def _server(config):
     if _SERVER not in config.stash:
         config.stash[_SERVER] = PrefectServer.start(config.add_cleanup)
     return config.stash[_SERVER]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("long") and "GOLDRUN_ALL_FAULTS" not in os.environ:
+            item.add_marker(pytest.mark.skip(reason="`make faults` runs it"))
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -102,6 +111,21 @@ def dropbear(tmp_path_factory):
         yield server
 
 
+@pytest.fixture
+def new_phone(tmp_path_factory, monkeypatch):
+    """Starts phones for the real adb, whose server is this test's own."""
+    with ExitStack() as stack:
+        for name, value in stack.enter_context(adb_server(tmp_path_factory.mktemp("adb"))).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("ANDROID_SERIAL", raising=False)
+        yield lambda **keys: stack.enter_context(phone_at(tmp_path_factory.mktemp("phone"), **keys))
+
+
+@pytest.fixture
+def phone(new_phone):
+    return new_phone()
+
+
 @pytest.fixture(scope="session")
 def toolkit(tmp_path_factory):
     return install(tmp_path_factory.mktemp("toolkit"))
@@ -115,17 +139,17 @@ def ada(sshd, toolkit):
 
 
 @pytest.fixture
-def settings_of(request, project, monkeypatch):
+def settings_of(request, project):
     """The config of each kind of device, with a work folder in the project."""
 
     def settings(kind):
         workdir = str(project.folder / "on the board")
         if kind == "local":
             return {"kind": "local"}
-        if kind == "adb":
-            monkeypatch.setenv("PATH", f"{ROOT / 'tests' / 'stand_ins'}:{os.environ['PATH']}")
-            example = yaml.safe_load((ROOT / "configs" / "spiking" / "spiking-adb.yaml").read_text())
-            return example["devices"]["phone"] | {"workdir": workdir, "recover": [], "backoff_s": 0}
+        if kind == "command":
+            adb = str(ROOT / "tests" / "stand_ins" / "adb")
+            copies = {"push": [adb, "push", "{local}", "{remote}"], "pull": [adb, "pull", "{remote}", "{local}"]}
+            return {"kind": "command", "run": [adb, "shell", "{command}"], **copies, "workdir": workdir, "backoff_s": 0}
         return request.getfixturevalue(kind).device(workdir=workdir)
 
     return settings

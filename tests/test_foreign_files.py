@@ -14,10 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.planted_commits import commit, git
 from goldrun.cli import main
-from goldrun.msaccucmp import workers
 from goldrun.schemas.errors import InputError
 from goldrun.store.gc import collect_garbage
+from goldrun.system import workers
 from tests.ascend import TIME, tensor, write_dump
 from tests.project import ROOT
 from tests.stored import case, write_report
@@ -33,9 +34,13 @@ COMMANDS = [
     (("approve", "latest", "--yes", *HERE), {0}),
     (("accept", "latest", *HERE), {0}),
     (("validate", "net.yaml", "--baseline", "model.onnx", *HERE), {0, 1}),
-    (("run", "net.yaml", "--resume", *HERE), {2}),
-    (("history", *HERE), {0}),
     (("diff", "previous", "latest", *HERE), {0}),
+    (("run", "net.yaml", "--resume", *HERE), {2}),
+    (("run", "net.yaml", "given/twin.yaml", "--out", "zoos", *HERE), {0, 2}),
+    (("bisect", "net.yaml", "--good", "HEAD~1", "--check", "tensors", *HERE), {2}),
+    (("history", *HERE), {0}),
+    (("dashboard", *HERE), {0, 2}),
+    (("dashboard", "--out", "work", *HERE), {0, 2}),
     (("report", "--rebuild", *HERE), {0}),
     (("report", "--out", "work", *HERE), {0, 2}),
     (("init", "model.onnx", *HERE), {0, 2}),
@@ -44,6 +49,7 @@ COMMANDS = [
     (("compare", "-m", "given/dumps", "-g", "given/dumps", "-advisor", "-out", "artifacts"), {0, 3}),
     (("convert", "-d", "given/dumps", "-out", "reports"), {0, 3}),
     (("doctor", *HERE), {0, 1, 3}),
+    (("devices", "net.yaml"), {0}),
     (("schema",), {0}),
     (("completion", "bash"), {0}),
     ((*GC, *HERE), {0}),
@@ -52,6 +58,7 @@ COMMANDS = [
 NOT_RUN = {"demo", "notify", "worker", "serve"}
 
 TOPS = ["", "work", "cache", "artifacts", "reports", "goldens", "accepted", "models", "shared/work", "shared/reports"]
+TOPS += ["zoos", "bisections", "dashboard"]
 FOLDERS = ["exp1", "net", "build", "v1", "0a" * 16, "20200101T000000000-abcd-old", "20209999T999999999-abcd", "b-freed"]
 FILES = ["ckpt.pt", "notes.parquet", "alive.lock", "plan.json", "cases.parquet", "a.partial", ".report.html.partial"]
 OUTPUTS = ["report.html", "junit.xml", "summary.md", "ops.parquet", "op_profile.json", "tensors.parquet"]
@@ -118,6 +125,8 @@ def test_every_command_is_tried():
 def test_foreign_files_outlive_every_command(served, given, tmp_path, seed):
     root, foreign = served.folder, ForeignFiles(seed, tmp_path / "outside")
     served.config(publish={"path": "shared"}, validation={"budget_s": 0.5})
+    served.write("given/twin.yaml", "name: twin\nextends: ../net.yaml")
+    git(root, "init"), commit(root, "first"), commit(root, "second")
     for name in ("work/exp1/ckpt.pt", "work/sweep.lock", f"cache/build/{'0a' * 16}/a", f"cache/build/{'0a' * 16}.lock"):
         foreign.add(root / name, "file")
     foreign.add(root / "work" / "20200101T000000000-abcd" / "copied.npy", "file")

@@ -1,18 +1,12 @@
-# The C step on an Android phone, through adb. With several phones, add -s SERIAL to each command.
-# Point the toolchain at your NDK's compiler.
+# The C step on an Android phone. With several phones, add its `serial`. Set ANDROID_NDK_HOME for the compiler.
 name: spiking-android
 app:
   kind: native
   target: c
   sources: step.c
-  toolchain: {cc: aarch64-linux-android30-clang}
 devices:
   phone:
-    kind: command
-    run: [adb, shell, "{command}"]
-    push: [adb, push, "{local}", "{remote}"]
-    pull: [adb, pull, "{remote}", "{local}"]
-    workdir: /data/local/tmp/goldrun
+    kind: adb
     recover: adb reboot && adb wait-for-device
 inputs:
   potential: float32 [N, 1]

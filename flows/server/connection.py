@@ -24,6 +24,7 @@ from goldrun.system.locks import host_work, locked
 from goldrun.system.progress import log
 from goldrun.tasks._stage import started_task_runs
 
+NO_SHARED_SERVER = "No Prefect server is running. Start `goldrun serve`, or set PREFECT_API_URL."
 _START_S = 300
 _DRAIN_S = 15
 
@@ -154,7 +155,7 @@ def shared_server() -> Iterator[str]:
     """Yields the address of a server that outlasts this process, or raises ServerError if there is none."""
     with ExitStack() as stack:
         if not (url := _join_server(stack)):
-            raise ServerError("No Prefect server is running. Start `goldrun serve`, or set PREFECT_API_URL.")
+            raise ServerError(NO_SHARED_SERVER)
         yield url
 
 

@@ -31,17 +31,17 @@ def emit_model_changed(client: SyncPrefectClient, name: str, model: str = "", ba
     client.request("POST", "/events", json=[event.model_dump(mode="json")])
 
 
-def deployments_for(settings: ServeSettings, store: Path) -> Iterator[RunnerDeployment]:
+def deployments_for(settings: ServeSettings, store: Path, *, in_zoo: bool = False) -> Iterator[RunnerDeployment]:
     name = slug(settings.name)
 
-    def deployment(flow: Flow[Any, Any], **options: Any) -> RunnerDeployment:
-        parameters = {"config": str(settings.config), "store": str(store)}
+    def deployment(flow: Flow[Any, Any], more: dict[str, Any] | None = None, **options: Any) -> RunnerDeployment:
+        parameters = {"config": str(settings.config), "store": str(store), **(more or {})}
         return RunnerDeployment.from_flow(
             flow, name, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH, **options
         )
 
     if when := settings.schedule:
-        yield deployment(served_flows.nightly, schedules=[Cron(when.cron, timezone=when.timezone)])
+        yield deployment(served_flows.nightly, {"in_zoo": in_zoo}, schedules=[Cron(when.cron, timezone=when.timezone)])
     if settings.has_one_model:
         text = {
             key: {"__prefect_kind": "jinja", "template": f"{{{{ event.payload.{key} }}}}"}

@@ -18,7 +18,7 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitCreate, VariableCreate
-from prefect.exceptions import PrefectException
+from prefect.exceptions import ObjectNotFound, PrefectException
 
 from goldrun.schemas.errors import ServerError
 from goldrun.system.locks import across_hosts, holder_name, occupation, waited_too_long
@@ -39,10 +39,27 @@ def _process_table() -> str | None:
     return None
 
 
+def _limit_name(identity: str) -> str:
+    return f"goldrun-device-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
 def _holder(client: SyncPrefectClient, name: str) -> dict[str, Any]:
     variable = client.read_variable_by_name(name)
     holder: dict[str, Any] = json.loads(str(variable.value)) if variable else {}
     return holder
+
+
+def lease_holder(identity: str) -> str | None:
+    """Names who holds the device through the server, if anyone does."""
+    name = _limit_name(identity)
+    try:
+        with get_client(sync_client=True) as client:
+            is_held = client.read_global_concurrency_limit_by_name(name).active_slots
+            return _holder(client, name).get("name", "another host") if is_held else None
+    except ObjectNotFound:
+        return None
+    except _SERVER_ERRORS as error:
+        raise ServerError(f"The Prefect server did not tell who holds the devices: {error}") from error
 
 
 def _try_lease(client: SyncPrefectClient, name: str) -> UUID | None:
@@ -86,7 +103,7 @@ def _record_holder(client: SyncPrefectClient, name: str, lease: UUID) -> None:
 
 @contextmanager
 def device_lease(identity: str, what: str, wait_s: float) -> Iterator[None]:
-    name = f"goldrun-device-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    name = _limit_name(identity)
     done, lapsed = threading.Event(), threading.Event()
 
     def renew(renewed_at: float) -> None:

@@ -86,11 +86,22 @@ def record_unscheduled(
         )
 
 
+def scheduled_for(client: SyncPrefectClient, nightly: UUID, due: datetime) -> list[FlowRun]:
+    runs = _read_runs(client, deployment_id={"any_": [nightly]}, expected_start_time={"after_": due, "before_": due})
+    return [run for run in runs if run.auto_scheduled]
+
+
+def time_due() -> datetime | None:
+    """Returns the time for which a schedule planned the current flow run, or None if somebody started that."""
+    context = FlowRunContext.get()
+    run = context.flow_run if context else None
+    return run.expected_start_time if run and run.auto_scheduled else None
+
+
 def missed_if_overtaken() -> State[Any] | None:
     """Returns a final state for the current flow run if it is so late that a later one is due, as after a suspend."""
-    context, now = FlowRunContext.get(), datetime.now(UTC)
-    run = context.flow_run if context else None
-    if not (run and run.auto_scheduled and (due := run.expected_start_time)) or now - due < _TOLERATED_DELAY:
+    context, due, now = FlowRunContext.get(), time_due(), datetime.now(UTC)
+    if not (context and (run := context.flow_run) and due) or now - due < _TOLERATED_DELAY:
         return None
     with get_client(sync_client=True) as client:
         window = {"after_": due + timedelta(seconds=1), "before_": now}

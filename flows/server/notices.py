@@ -6,12 +6,15 @@ from typing import Any
 
 import httpx
 
+from goldrun.report.render import SUMMARY
 from goldrun.report.summary import headline, not_checked_by_case, notes_by_case, what_went_wrong
+from goldrun.report.zoo import ZooSummary, headline_of, outcome_of
 from goldrun.schemas.config.unattended import Heartbeat, Notify, Outcome
-from goldrun.schemas.errors import EXIT_FAILED, ConfigError
+from goldrun.schemas.errors import ConfigError
 from goldrun.schemas.records import RunResult
 from goldrun.system.progress import log
 
+POST_AGAIN_S = 300
 _MOST_LINES = 15
 _HEARTBEAT_TIMEOUT_S = 10
 
@@ -21,6 +24,10 @@ def secret_address(variable: str | None, section: str) -> str:
     if not url.startswith(("http://", "https://")):
         raise ConfigError(f"${variable} must hold the webhook's address.", key=(section, "url_env"))
     return url
+
+
+def address_of(target: Notify) -> tuple[str | None, str | None]:
+    return target.url_env, target.block
 
 
 def open_block(target: Notify) -> Any:
@@ -80,8 +87,24 @@ def send_heartbeat(target: Heartbeat) -> None:
 
 
 def post_run(target: Notify, run: RunResult) -> None:
-    outcome: Outcome = "passed" if run.passed else "failed" if run.exit_code == EXIT_FAILED else "error"
     lines = [f"{label}: {text}" for label, text in what_went_wrong(run)]
     lines += notes_by_case([(case.label, case.changes) for case in run.cases])
     lines += not_checked_by_case([(case.label, case.not_checked) for case in run.cases])
-    post(target, outcome, f"{run.cases[0].name}: {headline(run)}", [f"Report: {run.report}", *lines])
+    post(target, outcome_of(run.exit_code), f"{run.cases[0].name}: {headline(run)}", [f"Report: {run.report}", *lines])
+
+
+def post_zoo(summary: ZooSummary) -> None:
+    """Posts once to each address, about the configs that name it and the broken ones that name none."""
+    targets = {address_of(each.member.notify): each.member.notify for each in summary.entries if each.member.notify}
+    for address, target in targets.items():
+        entries, due = [], []
+        for each in summary.entries:
+            own, outcome = each.member.notify or (None if each.run else target), outcome_of(each.member.exit_code)
+            if own and address_of(own) == address:
+                entries.append(each)
+                due += [(own, outcome)] if outcome in own.when else []
+        # Each config's first problem comes before any config's second, as a long message is cut short.
+        ranked = sorted((pair for each in entries for pair in enumerate(each.problems)), key=lambda pair: pair[0])
+        lines = [" ".join((f"{place}: {problem.sentence}", *problem.details[-1:])) for _, (place, problem) in ranked]
+        if due:
+            post(*due[0], headline_of(entries), [f"Summary: {summary.folder / SUMMARY}", *lines])

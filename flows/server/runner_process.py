@@ -30,11 +30,12 @@ class _RunnerSettings(BaseModel):
     configs: Sequence[ServeSettings]
     store: Path
     show_logs: bool
+    in_zoo: bool
 
 
 @contextmanager
 def running_deployments(
-    url: str, configs: Sequence[ServeSettings], store: Path, *, show_logs: bool
+    url: str, configs: Sequence[ServeSettings], store: Path, *, show_logs: bool, in_zoo: bool
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Yields once the deployments are registered. On leaving, the runner gets time to cancel its runs."""
     reading, writing = os.pipe()
@@ -47,7 +48,9 @@ def running_deployments(
         assert runner.stdin
         with suppress(BrokenPipeError), runner.stdin:
             runner.stdin.write(
-                _RunnerSettings(configs=configs, store=store, show_logs=show_logs).model_dump_json().encode()
+                _RunnerSettings(configs=configs, store=store, show_logs=show_logs, in_zoo=in_zoo)
+                .model_dump_json()
+                .encode()
             )
         if (answer := registered.read().decode()) != "\n":
             raise ServerError(f"Prefect's runner did not start. {answer}".strip())
@@ -70,7 +73,7 @@ def main() -> None:
             try:
                 stack.enter_context(prefect_server(Path(os.devnull), None, show_logs=received.show_logs))
                 for settings in received.configs:
-                    for deployment in deployments_for(settings, received.store):
+                    for deployment in deployments_for(settings, received.store, in_zoo=received.in_zoo):
                         runner.add_deployment(deployment)
             except Exception as error:
                 print(explain(error), file=answer)

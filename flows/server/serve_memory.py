@@ -2,18 +2,22 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
+from goldrun.schemas.config.extending import files_of
 from goldrun.schemas.config.unattended import GcConfig, Heartbeat, Notify, Schedule
+from goldrun.schemas.zoos import Member
 from goldrun.store.layout import Store
 from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.outputs import replacing
 
 _FOLDER = "goldrun-serve"
 _HASH = "[0-9a-f]" * 32
+_NIGHT = "night-%Y%m%dT%H%M%S.json"
+_MEMBER = TypeAdapter(Member)
 
 
 class ServeSettings(BaseModel):
@@ -40,9 +44,10 @@ class PostponedValidation(BaseModel):
 
 
 def config_version(config: Path) -> str | None:
-    """Returns the file's hash, or None if it cannot be read."""
+    """Returns a hash of the file and of those that it extends, or None if one cannot be read."""
     with suppress(OSError):
-        return file_digest(config)
+        own, *bases = map(file_digest, files_of(config))
+        return digest_of(own, bases) if bases else own
     return None
 
 
@@ -87,6 +92,22 @@ class ServeMemory:
 
     def set_checked_until(self, time: datetime) -> None:
         self._write("checked-until", time.isoformat())
+
+    def leave_for_the_night(self, due: datetime, member: Member) -> None:
+        """Keeps how the nightly that was `due` then has ended, until `serve` sums that night up."""
+        self._write(due.astimezone(UTC).strftime(_NIGHT), _MEMBER.dump_json(member).decode())
+
+    def nights(self) -> dict[datetime, Member]:
+        found = {}
+        for path in self.folder.glob("night-*.json"):
+            with suppress(OSError, ValueError):
+                found[datetime.strptime(path.name, _NIGHT).replace(tzinfo=UTC)] = _MEMBER.validate_json(
+                    path.read_bytes()
+                )
+        return found
+
+    def forget_night(self, due: datetime) -> None:
+        (self.folder / due.strftime(_NIGHT)).unlink(missing_ok=True)
 
     def postpone(self, model: str, baseline: str, version: str | None) -> None:
         request = PostponedValidation(model=model, baseline=baseline, config_version=version)

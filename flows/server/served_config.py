@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,7 +14,8 @@ from goldrun.checks.preflight import check_cases
 from goldrun.flows import nightly as served_flows
 from goldrun.flows.server import lost_runs
 from goldrun.flows.server.deployments import emit_model_changed, read_deployments
-from goldrun.flows.server.notices import open_block, post, secret_address, send_heartbeat
+from goldrun.flows.server.notices import POST_AGAIN_S, open_block, post, secret_address, send_heartbeat
+from goldrun.flows.server.outbox import Notice, Outbox
 from goldrun.flows.server.serve_memory import ServeMemory, ServeSettings, config_version
 from goldrun.history.last_good import LastGoodModels, Watcher, single_model
 from goldrun.schemas.config.cases import Case, expand_cases, load_document, pointing_into
@@ -27,7 +29,6 @@ from goldrun.system.progress import log
 #: A file counts as written once it has been still for this long.
 _SETTLE_S = 3
 _UNREADABLE_MODEL_S = 600
-_POST_AGAIN_S = 300
 _READ_AGAIN_S = 30
 _UNUSABLE = "its config cannot be used"
 
@@ -55,8 +56,9 @@ def _settings_of(path: Path, cases: list[Case]) -> ServeSettings:
 class ServedConfig:
     """Tracks one config. If it is unusable at the start, that is an error only if this store has never served it."""
 
-    def __init__(self, path: Path, store: Store, *, watch: bool) -> None:
-        self.path, self._store, self._watch = path, store, watch
+    def __init__(self, path: Path, store: Store, *, watch: bool, outbox: Outbox | None = None) -> None:
+        """With an `outbox`, its notices are posted together with those of other configs."""
+        self.path, self._store, self._watch, self._outbox = path, store, watch, outbox
         self._memory = ServeMemory(store, path)
         self._version = config_version(path)
         self._document: Document | None = None
@@ -122,16 +124,22 @@ class ServedConfig:
         for request in self._memory.postponed().values():
             self._memory.postpone(request.model, request.baseline, None)
 
-    def post(self, subject: str, lines: list[str]) -> bool:
-        """Logs a problem and posts it. Returns False if the post must be tried again."""
-        log.warning("%s", "\n  ".join((f"{self.name}: {subject}", *lines[:15])))
-        if not (notify := self.settings.notify):
+    def post(self, subject: str, lines: list[str], then: Callable[[], None] = lambda: None) -> bool:
+        """Logs a problem and posts it, and `then` goes on. Returns False if the post must be tried again."""
+        notify, words = self.settings.notify, "\n  ".join((f"{self.name}: {subject}", *lines[:15]))
+        is_closed = bool(notify and notify.block and not self._block)
+        if self._outbox and notify and "error" in notify.when and not is_closed:
+            if self._outbox.add(Notice(self.name, subject, tuple(lines), notify, self._block, then)):
+                log.warning("%s", words)
             return True
-        if notify.block and not self._block:
+        log.warning("%s", words)
+        if is_closed:
             return False
-        if not (is_posted := post(notify, "error", f"{self.name}: {subject}", lines, self._block)):
-            self._next_post = time.monotonic() + _POST_AGAIN_S
-        return is_posted
+        if notify and not post(notify, "error", f"{self.name}: {subject}", lines, self._block):
+            self._next_post = time.monotonic() + POST_AGAIN_S
+            return False
+        then()
+        return True
 
     def post_once(self, subject: str, problem: str | None) -> None:
         """Posts a lasting problem, and does so again only after a call without one."""
@@ -205,8 +213,8 @@ class ServedConfig:
             for run in runs
             if run.deployment_id and run.state
         ]
-        if self.post(", ".join(f"{count} {state}" for state, count in sorted(counts.items())), lines):
-            lost_runs.mark_posted(client, runs)
+        subject = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
+        self.post(subject, lines, lambda: lost_runs.mark_posted(client, runs))
 
     def pause(self, client: SyncPrefectClient) -> None:
         for deployment in read_deployments(client, self.name).values():

@@ -14,12 +14,14 @@ from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, get_current_settings, t
 
 from goldrun.flows import nightly as served_flows
 from goldrun.flows.server.connection import lasting_server, shared_server
+from goldrun.flows.server.dashboard import serving_dashboard
 from goldrun.flows.server.deployments import emit_model_changed
 from goldrun.flows.server.runner_process import running_deployments
 from goldrun.flows.server.serve_memory import all_settings
 from goldrun.flows.server.served_config import ServedConfig
+from goldrun.flows.server.served_zoo import ServedZoo
 from goldrun.schemas.config.cases import expand_cases, load_document
-from goldrun.schemas.errors import ConfigError, DeviceError, InputError, ServerError, explain
+from goldrun.schemas.errors import ConfigError, InputError, ServerError, explain
 from goldrun.store.gc import collect_garbage
 from goldrun.store.layout import Store, slug
 from goldrun.system.locks import host_work
@@ -30,6 +32,7 @@ _ASK_SERVER_S = 15
 _OUTAGE_S = 60
 _OUTAGE = "goldrun serve cannot use its server or its store"
 _GC_S = 3600
+_LAST_PORT = 65535
 
 
 def _deployment_name(config: str, served: Mapping[str, str]) -> str:
@@ -101,8 +104,20 @@ def _keep_freeing_space(store: Store, served: Sequence[ServedConfig]) -> NoRetur
         time.sleep(_GC_S)
 
 
-def _keep_watch(served: Sequence[ServedConfig], client: SyncPrefectClient, check_alive: Callable[[], None]) -> NoReturn:
+def _sum_up_nights(zoo: ServedZoo, client: SyncPrefectClient) -> None:
+    try:
+        zoo.sum_up_nights(client)
+    except Exception as error:
+        problem: str | None = explain(error)
+    else:
+        problem = None
+    for each in zoo.configs:
+        each.post_once("the night could not be summed up", problem)
+
+
+def _keep_watch(zoo: ServedZoo, client: SyncPrefectClient, check_alive: Callable[[], None]) -> NoReturn:
     """Looks after the configs every second. A config's heartbeat is sent only while all else succeeds for it."""
+    served, next_night = zoo.configs, 0.0
     next_asking = dict.fromkeys(served, 0.0)
     failing_since: dict[ServedConfig, float] = {}
     while True:
@@ -122,6 +137,10 @@ def _keep_watch(served: Sequence[ServedConfig], client: SyncPrefectClient, check
                 failing_since.pop(each, None)
                 each.post_once(_OUTAGE, None)
                 each.send_heartbeat()
+        if time.monotonic() >= next_night:
+            _sum_up_nights(zoo, client)
+            next_night = time.monotonic() + _ASK_SERVER_S
+        zoo.outbox.flush()
         time.sleep(1)
 
 
@@ -135,8 +154,8 @@ def _describe(served: ServedConfig, *, watch: bool) -> Iterator[str]:
     yield f"{served_flows.sweep.name}/{name}: on demand"
 
 
-def _run(served: Sequence[ServedConfig], store: Store, port: int, *, watch: bool, prefect_logs: bool) -> None:
-    log_file = get_current_settings().home / "goldrun-serve.log"
+def _run(zoo: ServedZoo, store: Store, port: int, *, watch: bool, prefect_logs: bool) -> None:
+    served, log_file = zoo.configs, get_current_settings().home / "goldrun-serve.log"
 
     def check_alive(server: Popen[bytes] | None, runner: Popen[bytes]) -> None:
         if server and server.poll() is not None:
@@ -151,44 +170,40 @@ def _run(served: Sequence[ServedConfig], store: Store, port: int, *, watch: bool
         # With Prefect's own retries, each request to a dead server would hold up the watch for a minute.
         stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 1}))
         client = stack.enter_context(get_client(sync_client=True))
-        for each in served:
-            each.connect()
-            each.close_open_runs(client)
+        zoo.connect(client)
+        dashboard = stack.enter_context(serving_dashboard(store, port + 1 if 0 < port < _LAST_PORT else 0))
         try:
             settings = [each.settings for each in served]
-            with running_deployments(url, settings, store.root, show_logs=prefect_logs) as runner:
+            with running_deployments(url, settings, store.root, show_logs=prefect_logs, in_zoo=zoo.is_zoo) as runner:
                 lines = [line for each in served for line in _describe(each, watch=watch)]
-                for line in (*lines, f"Serving at {url.removesuffix('/api')}. Ctrl-C stops it."):
+                started = f"Serving at {url.removesuffix('/api')}. Ctrl-C stops it."
+                for line in (*lines, started, f"The dashboard is at {dashboard}"):
                     log.info("%s", line, extra={"lasting": True})
                 threading.Thread(target=_keep_freeing_space, args=(store, served), daemon=True).start()
-                _keep_watch(served, client, lambda: check_alive(server, runner))
+                _keep_watch(zoo, client, lambda: check_alive(server, runner))
         finally:
             for each in served:
                 with suppress(Exception):  # Without a server, the next start does it.
                     each.close_open_runs(client)
                     each.pause(client)
                     each.post_lost_runs(client)
+            zoo.outbox.flush(at_once=True)
 
 
-def serve(configs: Sequence[str], store: Store, port: int, *, watch: bool, prefect_logs: bool) -> None:
+def serve(configs: Sequence[Path], store: Store, port: int, *, watch: bool, prefect_logs: bool, is_zoo: bool) -> None:
     """Serves the configs until Ctrl-C or SIGTERM. An error that ends it is posted for each of them."""
     store.create()
-    served = [ServedConfig(Path(config).absolute(), store, watch=watch) for config in configs]
-    if len({each.name for each in served}) < len(served):
-        raise InputError("Two of the configs have the same name. Give each its own.")
-    if watch and not any(each.settings.model_file for each in served):
+    zoo = ServedZoo([config.absolute() for config in configs], store, watch=watch, is_zoo=is_zoo)
+    if watch and not any(each.settings.model_file for each in zoo.configs):
         raise InputError("There is nothing to watch: that needs a config whose cases share one model file.")
     with ExitStack() as stack:
-        for each in served:
-            try:
-                stack.enter_context(each.lock())
-            except DeviceError:
-                raise InputError(f"Another `goldrun serve` is serving {each.path}. Stop that one first.") from None
+        zoo.lock(stack)
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
         try:
             with suppress(KeyboardInterrupt):
-                _run(served, store, port, watch=watch, prefect_logs=prefect_logs)
+                _run(zoo, store, port, watch=watch, prefect_logs=prefect_logs)
         except Exception as error:
-            for each in served:
+            for each in zoo.configs:
                 each.post("goldrun serve has stopped", [explain(error)])
+            zoo.outbox.flush(at_once=True)
             raise

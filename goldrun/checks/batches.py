@@ -41,7 +41,7 @@ def plan_batches(context: CaseContext, inputs: InputSet, goldens: Goldens | None
     """Returns no batches if all dumps fit at once. Without a reference model, the `goldens` give their sizes."""
     profile = context.config.profile
     samples, budget = inputs.first(profile.dump_samples), profile.dump_budget_mb * 2**20
-    sizes = _bytes_by_tensor(context, inputs, goldens) if samples else {}
+    sizes = _bytes_by_tensor(context, inputs, goldens) if samples and not context.config.runs_in_steps else {}
     if (each := sum(sizes.values())) * len(samples) <= budget:
         return []
     if each > budget and context.app.capabilities.selective_dumps:

@@ -29,7 +29,7 @@ from goldrun.tensors.operand import Operand
 _BATCHED = "The dumps are larger than profile.dump_budget_mb, so they were taken in batches and are not kept."
 
 
-def _row(result: TensorResult, modules: Mapping[str, Row]) -> Row:
+def tensor_row(result: TensorResult, modules: Mapping[str, Row]) -> Row:
     return {
         **modules.get(result.tensor, {}),
         **{key: getattr(result, key) for key in ("tensor", "sample", "position", "status")},
@@ -91,7 +91,7 @@ def compare_trial(evidence: Evidence, folder: CaseFolder, speed: Speed, batched:
     with table_writer(folder.tensor_rows, TENSORS) as add:
 
         def record(result: TensorResult) -> None:
-            add(_row(result, modules))
+            add(tensor_row(result, modules))
 
         verdict = reach_verdict(plan.config, pairing, fed, labels, speed, record, plan.metric_code, disputed, answers)
     verdict = replace(verdict, not_checked=(*verdict.not_checked, *what_is_not_checked(evidence, verdict.coverage)))

@@ -14,7 +14,7 @@ from goldrun.checks.preflight import check_case
 from goldrun.checks.user_metrics import read_metric_code
 from goldrun.data.prepare import prepare_inputs
 from goldrun.models.copies import fixed_copy
-from goldrun.runtimes.context import CaseContext, with_models_replaced
+from goldrun.runtimes.context import CaseContext, open_context, with_models_replaced
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import CommandGolden, DirectoryGolden
 from goldrun.schemas.errors import ChangedFileError
@@ -62,25 +62,26 @@ class FileFixer:
         taken: Taken = self._taken[repr(source)]
         return taken
 
-    def _copy(self, source: object, model: Model, entries: list[Entry]) -> str:
+    def _copy(self, source: object, model: Model, entries: list[Entry], generates: bool) -> str:
         def take() -> tuple[Entry, Path]:
             if isinstance(model, SourceModel):
                 return model.fixed()
             return fixed_copy(model.describe(), model.file_name, self._store.cache)
 
-        entry, path = self._once(("model", source), take)
+        entry, path = self._once(("model", source, generates), take)
         entries.append(entry)
         return str(path)
 
     def _plan(self, case: Case) -> CasePlan:
         config, cache, entries = case.config, self._store.cache, list[Entry]()
         code = self._once((config.task.folder, config.task.metrics), lambda: read_metric_code(config.task))
-        original = CaseContext(case, self._store)
-        context = CaseContext(with_models_replaced(original, partial(self._copy, entries=entries)), self._store)
+        original = open_context(case, self._store)
+        copy = partial(self._copy, entries=entries, generates=config.generate is not None)
+        context = open_context(with_models_replaced(original, copy), self._store)
         check_case(context, code)
         wanted, inputs, labels = context.input_plan, None, None
         if any(each.files for each in wanted.inputs):
-            source = [(each.spec, each.config) for each in wanted.inputs], wanted.shapes, config.seed
+            source = [(x.spec, x.config, x.files and x.files.recipe) for x in wanted.inputs], wanted.shapes, config.seed
             inputs = self._once(source, lambda: prepare_inputs(wanted, config.seed, cache))
         task_source = context.config.task, [each.config for each in wanted.inputs], wanted.shapes, wanted.sample_names
         task = self._once((task_source, context.facts and context.facts.metadata), lambda: context.task_files)

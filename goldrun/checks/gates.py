@@ -112,7 +112,7 @@ def speed_outcomes(gates: Gates, speed: Speed) -> list[Outcome]:
     found = []
     for name, value in vars(speed).items():
         if value is not None:
-            found += _gated(f"speed.{name}", name, value, getattr(gates, name))
+            found += _gated(f"speed.{name}", name, value, getattr(gates, name), lower=name.endswith("_per_s"))
         elif getattr(gates, name) is not None:
             found.append(
                 Outcome(f"speed.{name}", "unchecked", f"gates.{name} is set, but this app does not measure it")

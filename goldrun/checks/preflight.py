@@ -16,7 +16,8 @@ from goldrun.checks.modules import names_only_outputs
 from goldrun.checks.user_metrics import check_metrics, read_metric_code
 from goldrun.data.plan import InputPlan
 from goldrun.models.modules import matches_nothing, modules_of
-from goldrun.runtimes.context import BASELINE_KEY, CaseContext, with_models_replaced
+from goldrun.runtimes.context import BASELINE_KEY, CaseContext, open_context, with_models_replaced
+from goldrun.runtimes.loop_context import LoopContext
 from goldrun.schemas.config.cases import Case, pointing_into
 from goldrun.schemas.config.document import Document, Key
 from goldrun.schemas.config.fields import HUB_PREFIX, Export
@@ -105,7 +106,8 @@ def _check_gates(context: CaseContext, model: ModelFacts) -> None:
         reader_class(config.task.kind).choose_outputs(config.task, deciding)
     else:
         scores_output(config, deciding)
-    inner = [*model.operators, *(context.reference.describe().operators if context.reference else ())]
+    reference = context.reference.describe() if context.reference and not config.runs_in_steps else model
+    inner = [*model.operators, *reference.operators]
     for pattern in config.gates.ignore:
         if not any(matches(pattern, name) for name in outputs):
             raise ConfigError(f"{pattern!r} matches no output. {suggest(pattern, outputs)}", key=("gates", "ignore"))
@@ -114,7 +116,7 @@ def _check_gates(context: CaseContext, model: ModelFacts) -> None:
             problem = f"the model's output {spec.name!r} has the type {spec.dtype}, which goldrun cannot read."
             advice = "Export it as a plain tensor, or name it in gates.ignore."
             raise ConfigError(f"{problem} {advice}", key=("app", "model"))
-    modules = modules_of(context.reference.describe() if context.reference else model) if config.gates.tensors else []
+    modules = modules_of(reference) if config.gates.tensors else []
     for pattern in config.gates.tensors:
         key = ("gates", "tensors", pattern)
         if any(matches(pattern, name) for name in outputs):
@@ -164,10 +166,8 @@ def _check_labels(context: CaseContext, model: ModelFacts, labels: NDArray[np.in
             raise ConfigError(str(error), key=("task", "labels")) from error
 
 
-def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> CheckedCase:
-    """Checks one case. A mistake raises ConfigError, with the key at fault."""
+def _check_calls(context: CaseContext) -> None:
     config, model, plan = context.config, context.facts, context.input_plan
-    check_executor(config)
     if model and context.reference:
         _check_reference(model, context.reference.describe(), config.gates, plan)
     if isinstance(config.golden, ReferenceGolden) and context.reference:
@@ -181,6 +181,34 @@ def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> Check
         _check_swept_sizes(context)
     if context.labels is not None and model and not config.task.kind:
         _check_labels(context, model, context.labels)
+
+
+def _check_steps(context: LoopContext) -> None:
+    """Working out the scripts checks that each model can be fed. Only outputs are gated in every step."""
+    config, model, _ = context.config, context.facts, context.reference_script
+    assert model
+    if context.baseline and context.baseline.facts:
+        _check_inputs(model, context.baseline.facts, BASELINE_KEY)
+    if config.generate:
+        _ = context.task_files
+        return
+    if context.reference and not context.takes_the_same_calls:
+        raise ConfigError("takes other inputs than the app's model. They pair by name.", key=("golden", "model"))
+    outputs = [spec.name for spec in model.outputs]
+    for pattern in (each for each in config.gates.tensors if not any(matches(each, name) for name in outputs)):
+        problem = f"matches no output, and `loop` gates only those. {suggest(pattern, outputs)}"
+        raise ConfigError(problem, key=("gates", "tensors", pattern))
+    _check_gates(context, model)
+
+
+def check_case(context: CaseContext, metric_code: Sequence[SourceFile]) -> CheckedCase:
+    """Checks one case. A mistake raises ConfigError, with the key at fault."""
+    config, _, plan = context.config, context.facts, context.input_plan
+    check_executor(config)
+    if isinstance(context, LoopContext):
+        _check_steps(context)
+    else:
+        _check_calls(context)
     check_metrics(config, metric_code)
     _ = context.calibration_plan
     return CheckedCase(context.case, len(plan.sample_names), plan.synthetic)
@@ -217,7 +245,7 @@ def check_cases(document: Document, cases: Sequence[Case], store: Store) -> list
         for case in cases:
             try:
                 with pointing_into(document, case):
-                    context = CaseContext(with_models_replaced(CaseContext(case, store), loaded_once), store)
+                    context = open_context(with_models_replaced(open_context(case, store), loaded_once), store)
                     checked.append(replace(check_case(context, read_metric_code(case.config.task)), case=case))
             except BuildError as error:
                 checked.append(CheckedCase(case, error=str(error)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goldrun.checks.goldens.choice import case_goldens
 from goldrun.data.prepare import prepare_inputs
-from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.context import open_context
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import GoldrunError, InputError
 from goldrun.schemas.plans import CasePlan
@@ -36,7 +36,7 @@ def _still_holds(plan: CasePlan, result: CaseResult) -> bool:
     """Tells whether the result is a verdict on the same files, build and goldens that the case would get today."""
     if result.status == "error" or result.plan_digest != plan.digest or not (result.build and result.goldens):
         return False
-    context = CaseContext(plan.case, Store(plan.store))
+    context = open_context(plan.case, Store(plan.store))
     with suppress(GoldrunError), tempfile.TemporaryDirectory(dir=context.store.work(plan.run_id)) as scratch:
         inputs = plan.inputs or prepare_inputs(context.input_plan, context.config.seed, context.store.cache)
         build = context.app.build(inputs)

@@ -15,7 +15,8 @@ from goldrun.checks.outputs.plain import Judgement, is_integral, judge_plainly
 from goldrun.schemas.config.gates import Gates
 from goldrun.schemas.records import Operator
 from goldrun.schemas.tensors import StoredTensor, TensorKey, TensorMetrics
-from goldrun.tensors.kernel import SPAN, usable_cores
+from goldrun.system.cores import usable_cores
+from goldrun.tensors.kernel import SPAN
 from goldrun.tensors.manifest import TensorFolder, operand
 from goldrun.tensors.operand import Operand
 

@@ -18,7 +18,7 @@ from goldrun.cli.output import print_json
 def export(run: str, store: str | None, case: str | None, out: str, force: bool, as_json: bool) -> None:
     """Copy the very build that passed, with its hashes and the report.
 
-    RUN is an id, its start or end, `previous` or, by default, `latest`.
+    RUN is an id, its start or end, a config's name for its latest run, `previous` or, by default, `latest`.
     For a case that the precision search mended, it is the search's build.
 
     \b

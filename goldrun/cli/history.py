@@ -1,5 +1,6 @@
 """Defines `goldrun history` and `goldrun diff`, which compare stored runs."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -8,14 +9,15 @@ from rich.console import Console
 
 from goldrun.cli.options import json_option, store_option
 from goldrun.cli.output import print_json
-from goldrun.cli.text import open_console, plain, table_of
+from goldrun.cli.text import STYLES, open_console, plain, table_of
 from goldrun.store.layout import Store
 
 if TYPE_CHECKING:
     from goldrun.history.movers import Movers
-    from goldrun.history.trends import CaseDiff, Step, Trend
+    from goldrun.history.trends import CaseDiff, RunFacts, Step, Streak, Trend
 
 _BARS = "▁▂▃▄▅▆▇█"
+_MOST_REASONS = 3
 _TITLES = {"latency_p50_ms": "p50 ms", "output_distance": "distance"}
 
 
@@ -35,9 +37,12 @@ def _format_change(figure: str, before: float | None, after: float | None) -> st
     return f"{words} ({after / before - 1:+.1%})" if figure == "latency_p50_ms" and before and after else words
 
 
-def _print_movers(console: Console, heading: str, movers: "Movers") -> None:
+def _print_heading(console: Console, heading: str, style: str = "bold") -> None:
     console.print()
-    console.print(plain(heading, "bold"), soft_wrap=True)
+    console.print(plain(heading, style), soft_wrap=True)
+
+
+def _print_movers(console: Console, movers: "Movers") -> None:
     for title, found in zip(("operators", "tensors", "also changed"), vars(movers).values(), strict=True):
         if found:
             console.print(plain(f"  {title}: {', '.join(found)}"), soft_wrap=True)
@@ -54,6 +59,18 @@ def _heading(trend: "Trend", step: "Step") -> str:
     return f"{step.date:%Y-%m-%d} {trend.name}, {trend.label}: {change}, from {step.run_id}"
 
 
+def _print_streak(console: Console, trend: "Trend", streak: "Streak") -> None:
+    standing = {"failed": "failing", "waived": "failing under a waiver"}.get(streak.status, "ending in an error")
+    runs = "1 run" if streak.runs == 1 else f"{streak.runs} runs"
+    since = f"for {runs}, from {streak.run_id}" if streak.last_passed else f"and has not passed in {runs}"
+    heading = f"{streak.date:%Y-%m-%d} {trend.name}, {trend.label}: {standing} {since}"
+    _print_heading(console, heading, STYLES[streak.status])
+    for line in (streak.reason or "").splitlines()[:_MOST_REASONS]:
+        console.print(plain(f"  {line.strip()}"), soft_wrap=True)
+    if streak.movers:
+        _print_movers(console, streak.movers)
+
+
 @click.command()
 @click.argument("name", required=False)
 @store_option
@@ -61,7 +78,7 @@ def _heading(trend: "Trend", step: "Step") -> str:
 @click.option("--last", metavar="N", type=click.IntRange(1), help="Only each case's latest runs.")
 @json_option
 def history(name: str | None, store: str | None, device: str | None, last: int | None, as_json: bool) -> None:
-    """Show each case's trend, and the lasting changes in its latency and accuracy.
+    """Show each case's trend, its lasting changes, and since when it has been failing.
 
     NAME is a config's name.
 
@@ -79,8 +96,12 @@ def history(name: str | None, store: str | None, device: str | None, last: int |
         console.print(table_of([_trend_cells(trend, figures) for trend in trends]))
     steps = sorted(((trend, step) for trend in trends for step in trend.steps), key=lambda pair: pair[1].run_id)
     for trend, step in steps:
-        _print_movers(console, _heading(trend, step), step.movers)
-    if not steps:
+        _print_heading(console, _heading(trend, step))
+        _print_movers(console, step.movers)
+    for trend in trends:
+        if trend.streak:
+            _print_streak(console, trend, trend.streak)
+    if not steps and not any(trend.streak for trend in trends):
         is_short = all(trend.runs < 6 for trend in trends)
         console.print("\nThere are too few runs to look for changes." if is_short else "\nNo lasting change was found.")
 
@@ -97,6 +118,24 @@ def _diff_cells(case: "CaseDiff", figures: Sequence[str]) -> dict[str, str]:
     }
 
 
+def _describe_run(facts: "RunFacts") -> str:
+    kind = "a validation" if facts.is_validation else "an experiment" if facts.is_experiment else "a run"
+    commit = (
+        f" at commit {facts.git_commit[:8]}{' with changes' if facts.git_dirty else ''}" if facts.git_commit else ""
+    )
+    return f"{kind} of {facts.name} on {facts.started_at:%Y-%m-%d %H:%M} UTC{commit}"
+
+
+def _find_both(store: Store, a: str, b: str) -> tuple[str, str]:
+    from goldrun.store.runs import PREVIOUS, find_run, previous_run
+
+    def find(text: str, other: str) -> str:
+        is_relative = text.lower() == PREVIOUS != other.lower()
+        return previous_run(store, find_run(store, other)) if is_relative else find_run(store, text)
+
+    return find(a, b), find(b, a)
+
+
 @click.command()
 @click.argument("a")
 @click.argument("b")
@@ -105,23 +144,28 @@ def _diff_cells(case: "CaseDiff", figures: Sequence[str]) -> dict[str, str]:
 def diff(a: str, b: str, store: str | None, as_json: bool) -> None:
     """Show two runs side by side.
 
-    Each is an id, its start or end, `latest` or `previous`.
+    Each is an id, its start or end, `latest`, or a config's name for its latest run. `previous` is the run that
+    the other one's config had before it.
 
     \b
     Example: goldrun diff previous latest
     """
-    from goldrun.history.trends import diff_runs
-    from goldrun.store.runs import find_run
+    from goldrun.history.trends import diff_runs, facts_of_run
 
     opened, console = Store.at(store), open_console()
-    first, second = find_run(opened, a), find_run(opened, b)
-    cases = diff_runs(opened, first, second)
+    first, second = _find_both(opened, a, b)
+    cases, old, new = diff_runs(opened, first, second), facts_of_run(opened, first), facts_of_run(opened, second)
     if as_json:
-        print_json({"a": first, "b": second, "cases": cases})
+        print_json({"a": first, "b": second, "runs": {"a": old, "b": new}, "cases": cases})
         return
     figures = list(dict.fromkeys(name for case in cases for side in (case.a, case.b) if side for name in side.figures))
-    console.print(f"A is {first}, and B is {second}.\n")
+    console.print(f"A is {first}, and B is {second}.")
+    console.print(plain(f"That is {_describe_run(old)}, against {_describe_run(new)}."), soft_wrap=True)
+    if old.name != new.name:
+        advice = f"For a config's last two runs: goldrun diff previous {shlex.quote(new.name)}"
+        console.print(plain(f"These are two different configs. {advice}", STYLES["error"]), soft_wrap=True)
     console.print(table_of([_diff_cells(case, figures) for case in cases]))
     for case in cases:
         if case.movers and any(vars(case.movers).values()):
-            _print_movers(console, case.label, case.movers)
+            _print_heading(console, case.label)
+            _print_movers(console, case.movers)

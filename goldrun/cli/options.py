@@ -27,6 +27,7 @@ def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) ->
 
 FILE, FOLDER = _PathParameter("file"), _PathParameter("dir")
 
+configs_argument = click.argument("config", type=FILE, metavar="CONFIG...", nargs=-1, required=True)
 store_option = click.option(
     "--store", metavar="DIR", type=FOLDER, help="Where reports, artifacts and caches go.  [default: .goldrun]"
 )

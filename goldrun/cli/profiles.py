@@ -109,7 +109,7 @@ def print_import(tree: pa.Table, written: Sequence[Path], top: int) -> None:
     console.print(plain(f"Wrote {', '.join(map(nearby, written))}"), soft_wrap=True)
 
 
-def _case_cells(label: str, tree: pa.Table, *, shows_coverage: bool) -> dict[str, str]:
+def _case_cells(label: str, tree: pa.Table, bandwidth_share: float | None, *, shows_coverage: bool) -> dict[str, str]:
     total = tree.slice(0, 1).to_pylist()[0]
 
     def leader(level: str, by: str) -> str:
@@ -122,6 +122,7 @@ def _case_cells(label: str, tree: pa.Table, *, shows_coverage: bool) -> dict[str
         "FLOPs": _amount(total["raw_flops"]),
         "known for": f"{coverage:.0%} of the time" if shows_coverage and coverage is not None else UNKNOWN,
         "of peak": _share(total["utilization"]),
+        "of bandwidth": _share(bandwidth_share),
         "most time": leader("category", "time"),
         "most waste": leader("category", "waste"),
         "peaks": _peaks(total),
@@ -129,9 +130,21 @@ def _case_cells(label: str, tree: pa.Table, *, shows_coverage: bool) -> dict[str
 
 
 def print_profiles(console: Console, cases: Sequence["CaseResult"]) -> None:
-    trees = [(case.label, build_tree(recording_of(case.operators))) for case in cases if case.operators]
-    is_partial = any(0 < (tree["flops_coverage"][0].as_py() or 0) < 0.99 for _, tree in trees)
-    _print_rows(console, [_case_cells(label, tree, shows_coverage=is_partial) for label, tree in trees])
+    trees = [
+        (
+            f"{case.label} {phase}".strip(),
+            build_tree(recording_of(profile)),
+            None if phase in case.first_operators else case.bandwidth_share,
+        )
+        for case in cases
+        for phase, profile in (
+            *case.first_operators.items(),
+            ("decode" if case.first_operators else "", case.operators),
+        )
+        if profile
+    ]
+    is_partial = any(0 < (tree["flops_coverage"][0].as_py() or 0) < 0.99 for _, tree, _ in trees)
+    _print_rows(console, [_case_cells(*each, shows_coverage=is_partial) for each in trees])
     counted = [(case, count) for case in cases for count in case.counts]
     rows = [
         {

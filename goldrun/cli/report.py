@@ -19,23 +19,24 @@ from goldrun.cli.output import print_json
 @click.option("--open/--no-open", "opens", default=None, help="In a browser.  [default: on a desktop's terminal]")
 @json_option
 def report(run: str, store: str | None, out: str | None, rebuild: bool, opens: bool | None, as_json: bool) -> None:
-    """Open a run's report.html, after rebuilding it if it is missing.
+    """Open a run's report.html, after rebuilding it if it is missing or `goldrun gc` has freed it.
 
-    RUN is an id, its start or end, `previous` or, by default, `latest`.
+    RUN is an id, its start or end, a config's name for its latest run, `previous` or, by default, `latest`.
 
     \b
     Example: goldrun report --out public
     """
     from goldrun.cli.text import nearby, say
-    from goldrun.report.render import PAGE, RENDERINGS, render
+    from goldrun.report.render import RENDERINGS, render
     from goldrun.report.render.stored import StoredRun, run_as_json
     from goldrun.store.layout import Store
+    from goldrun.store.pages import PAGE, has_page
     from goldrun.store.runs import find_run
 
     opened = Store.at(store)
     tables = opened.report(find_run(opened, run))
     folder = Path(out).expanduser().absolute() if out else tables
-    if out or rebuild or not all((tables / name).exists() for name in RENDERINGS):
+    if out or rebuild or not has_page(tables) or not all((tables / name).exists() for name in RENDERINGS):
         render(opened, tables, folder)
     stored = StoredRun.read(opened, tables)
     if as_json:

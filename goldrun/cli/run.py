@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import goldrun
-from goldrun.cli.options import FILE, device_option, json_option, prefect_logs_option, set_option, store_option
+from goldrun.cli.options import (
+    FILE,
+    FOLDER,
+    configs_argument,
+    device_option,
+    json_option,
+    prefect_logs_option,
+    set_option,
+    store_option,
+)
 from goldrun.cli.output import print_json
 from goldrun.cli.startup import tune_for_one_run
 from goldrun.schemas.errors import EXIT_FAILED
@@ -38,17 +47,40 @@ def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunRes
     return result
 
 
+def _run_configs(configs: tuple[str, ...], out: Path | None, options: dict[str, Any]) -> int:
+    """Returns the exit status."""
+    from goldrun.schemas.config.folders import is_zoo
+
+    if is_zoo(configs):
+        tune_for_one_run()
+        from goldrun.cli.zoo import run_and_print_zoo
+
+        return run_and_print_zoo(configs, out, **options)
+    if not out:
+        return _run_and_print(configs[0], **options).exit_code
+    from goldrun.report.render import refuse_foreign_renderings, render
+    from goldrun.store.layout import Store
+
+    refuse_foreign_renderings(out)
+    result = _run_and_print(configs[0], **options)
+    render(Store.at(options["store"]), result.report, out)
+    return result.exit_code
+
+
 @click.command()
-@click.argument("config", type=FILE)
+@configs_argument
 @store_option
 @device_option
 @set_option
+@click.option("--out", metavar="DIR", type=FOLDER, help="Write junit.xml and summary.md there too.")
 @click.option("--experiment", is_flag=True, help="Keep the run out of the history, and of later runs' baseline.")
 @click.option("--resume", is_flag=True, help="Finish the latest interrupted run, keeping its finished cases.")
 @json_option
 @prefect_logs_option
-def run(config: str, experiment: bool, **options: Any) -> None:
+def run(config: tuple[str, ...], out: str | None, experiment: bool, **options: Any) -> None:
     """Run every case of CONFIG and publish one report.
+
+    Several configs, or a folder of them, have a run each, and one summary and exit status.
 
     \b
     Example: goldrun run net.yaml --set app.precision=fp16
@@ -56,7 +88,7 @@ def run(config: str, experiment: bool, **options: Any) -> None:
     if experiment:
         options["settings"] = (*options["settings"], "history.experiment=true")
     try:
-        sys.exit(_run_and_print(config, **options).exit_code)
+        sys.exit(_run_configs(config, Path(out).expanduser().absolute() if out else None, options))
     except KeyboardInterrupt:
         click.echo("The same command with --resume keeps the cases that have finished.", err=True)
         raise

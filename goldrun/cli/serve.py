@@ -16,17 +16,22 @@ from goldrun.cli.options import FILE, prefect_logs_option, store_option
 def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, prefect_logs: bool) -> None:
     """Run each CONFIG on its schedule, and validate its model when that changes.
 
-    It starts a Prefect server with its UI, unless one is configured. Other goldrun commands find and use it.
+    A folder stands for the configs in it, and the nightlies of several configs post one summary. It starts a Prefect
+    server with its UI, unless one is configured. Other goldrun commands find and use it. The store's
+    dashboard is served on the next port.
 
     \b
     Example: goldrun serve net.yaml --watch
     """
     from goldrun.cli.progress import live_progress
+    from goldrun.cli.zoo import configs_in
     from goldrun.flows.server import serving
+    from goldrun.schemas.config.folders import is_zoo
     from goldrun.store.layout import Store
 
+    paths = configs_in(configs) if is_zoo(configs) else list(map(Path, configs))
     with live_progress():
-        serving.serve(configs, Store.at(store), port, watch=watch, prefect_logs=prefect_logs)
+        serving.serve(paths, Store.at(store), port, watch=watch, prefect_logs=prefect_logs, is_zoo=is_zoo(configs))
 
 
 def _absolute_model(model: str | None) -> str:

@@ -110,9 +110,9 @@ def accept(run: str, store: str | None, cases: tuple[str, ...], reason: str | No
 @click.option("--dry-run", is_flag=True, help="Only show what would be freed.")
 @json_option
 def gc(store: str | None, keep_days: float, keep_runs: int, environments: bool, dry_run: bool, as_json: bool) -> None:
-    """Free old runs' dumps and logs, and builds that have not been used lately.
+    """Free old runs' dumps, logs and pages, and builds that have not been used lately.
 
-    Reports and approved goldens are never touched.
+    Tables and approved goldens are never touched, and `goldrun report RUN` makes a page again.
 
     \b
     Example: goldrun gc --keep-days 7
@@ -127,6 +127,7 @@ def gc(store: str | None, keep_days: float, keep_runs: int, environments: bool, 
         print_json(vars(freed) | {"dry_run": dry_run} | ({"environments": len(sizes)} if environments else {}))
         return
     what = f"artifacts of runs: {freed.runs}, cache entries: {freed.cache_entries}"
+    what += f", pages: {freed.pages}" if freed.pages else ""
     what += f", environments: {len(sizes)}" if environments else ""
     say(f"{'Would free' if dry_run else 'Freed'} {freed.bytes / 2**20:,.1f} MB ({what}).")
     if freed.busy:

@@ -65,6 +65,8 @@ def _describe_validation(found: Validation) -> str:
     lines += [f"{name}: {old:.4g} -> {new:.4g}" for name, (old, new) in found.metrics.items()]
     if found.distance is not None:
         lines.append(f"distance between the outputs: {found.distance:.2g}")
+    if found.parting:
+        lines.append(found.parting.sentence)
     for word, names in (("added", found.added), ("removed", found.removed), ("slowed", found.slowed)):
         if names:
             more = f" and {len(names) - 8} more" if len(names) > 8 else ""
@@ -96,6 +98,10 @@ def print_run(run: RunResult) -> None:
         if case.verdict and case.verdict.task and (lines := worst_samples(case.verdict.task.worst)):
             _print_reason(
                 console, f"{case.label}: the samples that differ most", "bold", "\n".join(map(_one_line, lines))
+            )
+        elif case.verdict and case.verdict.task and case.verdict.language:
+            _print_reason(
+                console, f"{case.label}: the same texts", "bold", _one_line(case.verdict.task.worst[0].quoted())
             )
     for case in run.cases:
         if case.validation:

@@ -11,10 +11,11 @@ from rich.text import Text
 
 from goldrun.cli.output import printable
 
-STYLES = {"passed": "green", "failed": "bold red", "waived": "yellow", "error": "bold yellow"}
+STYLES = {"passed": "green", "failed": "bold red", "waived": "yellow", "error": "bold yellow", "not run": "yellow"}
 _LEFT_ALIGNED = (
     *("case", "status", "id", "inputs", "category", "operator", "type", "bound"),
     *("most time", "most waste", "peaks", "event", "counted by", "config", "trend", "A", "B"),
+    *("cases", "run"),
 )
 
 

@@ -1,6 +1,6 @@
 """Plans the samples that a quantiser calibrates on, and tells how many of the judged ones are among them."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 
 from goldrun.data.plan import InputPlan, plan_inputs
 from goldrun.schemas.config.root import Config
@@ -32,7 +32,9 @@ def plan_calibration(config: Config, judged: InputPlan, cache: Cache) -> InputPl
         raise ConfigError(str(error), key=(*_KEY, *error.key[1:])) from error
 
 
-def _contents(inputs: InputSet) -> list[Sequence[str]]:
+@lru_cache(maxsize=4)
+def _contents(inputs: InputSet) -> list[tuple[str, ...]]:
+    """Every build of a search asks again. The record holds the folder's digest, so what is kept stays true."""
     folder, samples = TensorFolder.read(inputs.folder), dict[int, list[str]]()
     for _, each in sorted(folder.tensors.items()):
         samples.setdefault(each.sample, []).append(file_digest(folder.folder / each.file))

@@ -69,9 +69,13 @@ def with_model_defaults(config: Config) -> Config:
     choice = config.app.chosen_model()
     homes = [*homes_of(choice and choice.source), *homes_of(getattr(config.golden, "model", None))]
     inputs = {name: _input_with_defaults(name, given, homes) for name, given in config.inputs.items()}
-    named = (home for each in inputs.values() for home in homes_of(each.preprocessor or each.tokenizer))
+    if (generate := config.generate) and generate.tokenizer is None:
+        tokenizer = first_home(homes, TOKENIZER_FILES, ("generate", "tokenizer"))
+        generate = generate.model_copy(update={"tokenizer": tokenizer})
+    places = [generate and generate.tokenizer, *(each.preprocessor or each.tokenizer for each in inputs.values())]
+    named = (home for place in places for home in homes_of(place))
     task = _task_with_defaults(config.task, list(dict.fromkeys((*named, *homes))))
     others = config.app.calibration_inputs(inputs).items()
     calibration = {name: _input_with_defaults(name, given, homes) for name, given in others}
     app = config.app.model_copy(update={"calibration": calibration}) if calibration else config.app
-    return config.model_copy(update={"app": app, "inputs": inputs, "task": task})
+    return config.model_copy(update={"app": app, "inputs": inputs, "task": task, "generate": generate})

@@ -1,7 +1,7 @@
 """Settles the type, shape and origin of every input on every sample, from the config and file headers alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,7 +56,7 @@ def _show(shape: _Dims) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
-def _merged_spec(name: str, given: InputConfig, model: TensorSpec | None, dims: dict[str, int]) -> TensorSpec:
+def merged_spec(name: str, given: InputConfig, model: TensorSpec | None, dims: dict[str, int]) -> TensorSpec:
     """Returns the model's declaration of an input, narrowed by the config's."""
     spec = model or TensorSpec(
         name, given.dtype or "", () if given.shape is None and isinstance(given.value, int | float) else None
@@ -126,12 +126,14 @@ def _checked(spec: TensorSpec, given: InputConfig, files: SampleFiles) -> Planne
     return PlannedInput(spec, given, files)
 
 
-def _plan_all(given: list[tuple[TensorSpec, InputConfig]], config: Config, cache: Cache) -> list[PlannedInput]:
+def _plan_all(
+    given: list[tuple[TensorSpec, InputConfig]], config: Config, cache: Cache, ready: Mapping[str, SampleFiles]
+) -> list[PlannedInput]:
     """Images, recordings and texts come first, since they also fill the masks and other inputs that go with them."""
     unset = [spec for spec, each in given if each.source is None and each.value is None and each.range is None]
-    filled: dict[str, SampleFiles] = {}
+    filled = dict(ready)
     for spec, each in given:
-        if each.medium:
+        if each.medium and spec.name not in ready:
             free = [other for other in unset if other.name not in filled]
             filled |= read_media(spec, each, free, config, cache)
     return [
@@ -216,8 +218,13 @@ def _shape_to_make(each: PlannedInput, sizes: dict[str, int]) -> Shape:
     return sized
 
 
-def plan_inputs(config: Config, declared: Sequence[TensorSpec] | None, cache: Cache) -> InputPlan:
-    """Plans the inputs. `declared` are the model's own; without a model, the config alone says what they are."""
+def plan_inputs(
+    config: Config, declared: Sequence[TensorSpec] | None, cache: Cache, ready: Mapping[str, SampleFiles] | None = None
+) -> InputPlan:
+    """Plans the inputs. `declared` are the model's own; without a model, the config alone says what they are.
+
+    The samples of the inputs in `ready` have been found already.
+    """
     by_name = {spec.name: spec for spec in declared or ()}
     for name in config.inputs:
         if declared is not None and name not in by_name:
@@ -225,8 +232,8 @@ def plan_inputs(config: Config, declared: Sequence[TensorSpec] | None, cache: Ca
     config, merged = with_model_defaults(config), []
     for name in by_name or config.inputs:
         given = _with_number(name, config.inputs.get(name, InputConfig()), config.dims)
-        merged.append((_merged_spec(name, given, by_name.get(name), config.dims), given))
-    inputs = _plan_all(merged, config, cache)
+        merged.append((merged_spec(name, given, by_name.get(name), config.dims), given))
+    inputs = _plan_all(merged, config, cache, ready or {})
 
     available = _sample_names(inputs) or [str(index) for index in range(config.samples or 1)]
     if (config.samples or 0) > len(available):

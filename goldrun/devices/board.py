@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 
+from goldrun.devices.cores import CORES_SCRIPT, big_cores
 from goldrun.devices.facts import FACTS_SCRIPT, read_facts
 from goldrun.devices.sensors import SENSORS_SCRIPT, Reading
-from goldrun.schemas.config.devices import DeviceConfig
+from goldrun.schemas.config.devices import THERMAL_STATUSES, DeviceConfig
 from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.schemas.interfaces import CommandResult, Device
 from goldrun.system.process import run_process
@@ -86,18 +87,35 @@ class Board:
         self._may_have_sensors = bool(output)
         return Reading.of(output)
 
+    def big_cores(self, cwd: PurePosixPath) -> list[int]:
+        if cores := big_cores(self.shell(CORES_SCRIPT, cwd, self._config.sysfs).output):
+            return cores
+        raise DeviceError(f"`affinity: big` is set, but {self._name} does not show its cores' speeds. List the cores.")
+
+    def _excess(self, cwd: PurePosixPath) -> tuple[str, str, str] | None:
+        """While the device is too hot, returns how hot it is, its limit, and the key that sets that."""
+        limit_c, status = self._config.cool_down_c, self._config.cool_down_status
+        if limit_c is None and status is None:
+            return None
+        reading = self.sense(cwd)
+        if limit_c is not None:
+            if reading.temperature_c is None:
+                raise DeviceError(f"cool_down_c is set, but {self._name} shows no temperature. Use cool_down_s.")
+            if reading.temperature_c > limit_c:
+                return f"{reading.temperature_c:g} °C", f"{limit_c:g} °C", "cool_down_c"
+        if status is not None:
+            if (found := reading.phone.thermal_status) is None:
+                raise DeviceError(f"cool_down_status is set, but {self._name} shows none. It came with Android 10.")
+            if THERMAL_STATUSES.index(found) > THERMAL_STATUSES.index(status):
+                return f"the thermal status {found}", status, "cool_down_status"
+        return None
+
     def cool_down(self, cwd: PurePosixPath) -> None:
         time.sleep(self._config.cool_down_s)
-        limit_c, deadline = self._config.cool_down_c, time.monotonic() + self._config.wait_s
-        while limit_c is not None:
-            found_c = self.sense(cwd).temperature_c
-            if found_c is None:
-                raise DeviceError(f"cool_down_c is set, but {self._name} shows no temperature. Use cool_down_s.")
-            if found_c <= limit_c:
-                return
+        deadline = time.monotonic() + self._config.wait_s
+        while excess := self._excess(cwd):
+            found, limit, key = excess
             if time.monotonic() > deadline:
-                raise DeviceError(
-                    f"After {self._config.wait_s:g} s, {self._name} is still at {found_c:g} °C. Raise cool_down_c."
-                )
-            log.info("cooling from %g to %g °C", found_c, limit_c, extra={"stage": "cooling"})
+                raise DeviceError(f"After {self._config.wait_s:g} s, {self._name} is still at {found}. Raise {key}.")
+            log.info("cooling from %s to %s", found, limit, extra={"stage": "cooling"})
             time.sleep(1)

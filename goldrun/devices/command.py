@@ -4,9 +4,9 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from shlex import quote
+from typing import Literal
 
-from goldrun.devices.shell import ShellDevice
+from goldrun.devices.copying import CopyingDevice
 from goldrun.schemas.config.devices import CommandDeviceConfig
 from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.schemas.interfaces import CommandResult
@@ -17,9 +17,7 @@ def _filled(template: Sequence[str], **values: object) -> list[str]:
     return [re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), word) for word in template]
 
 
-class CommandDevice(ShellDevice):
-    """Only single files are copied: transports disagree on folders, and many drop execute bits."""
-
+class CommandDevice(CopyingDevice):
     def __init__(self, config: CommandDeviceConfig, scratch: Path) -> None:
         super().__init__(config, scratch)
         self.identity = json.dumps(config.run)
@@ -36,23 +34,10 @@ class CommandDevice(ShellDevice):
         said = f"The device's `{which}` command {ending}{result.complaint(lines=4)}"
         return DeviceError(said) if result.exit_code == NOT_FOUND else TransientError(said)
 
-    def _copy(self, which: str, local: Path, remote: PurePosixPath) -> None:
-        argv = _filled(getattr(self._templates, which), local=local, remote=remote)
+    def copy(self, direction: Literal["push", "pull"], local: Path, remote: PurePosixPath) -> None:
+        argv = _filled(getattr(self._templates, direction), local=local, remote=remote)
         result = run_process(argv, cwd=self.config.cwd, timeout_s=self.config.transfer_timeout_s)
         if result.exit_code:
-            raise self._error(which, result)
+            raise self._error(direction, result)
         if not local.is_file():
-            raise DeviceError(f"The device's `{which}` command did not write the file {{local}}.")
-
-    def send(self, archive: Path, folder: PurePosixPath) -> None:
-        self._copy("push", archive, folder / "upload.tar")
-        script = f"cd {quote(str(folder))} && tar xmf upload.tar && rm upload.tar"
-        self.require("Unpacking an upload", self.call(script, self.config.transfer_timeout_s))
-
-    def receive(self, folder: PurePosixPath, archive: Path) -> int:
-        remote = folder.with_name(f"{folder.name}.tar")
-        script = f"cd {quote(str(folder))} && tar cf {quote(str(remote))} ."
-        self.require("Packing the results", self.call(script, self.config.transfer_timeout_s))
-        self._copy("pull", archive, remote)
-        self.require("Removing an archive", self.call(f"rm {quote(str(remote))}", self.config.transfer_timeout_s))
-        return 0
+            raise DeviceError(f"The device's `{direction}` command did not write the file {{local}}.")

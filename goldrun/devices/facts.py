@@ -8,7 +8,13 @@ FACTS_SCRIPT = r"""
 echo "uname=$(uname -snrm)"
 grep -hE "^(PRETTY_NAME|model name|Hardware|CPU part|processor|MemTotal|Version)[[:space:]]*[:=]" \
     /etc/os-release /proc/cpuinfo /proc/meminfo /usr/local/Ascend/driver/version.info
-command -v getprop >/dev/null && echo "android=$(getprop ro.build.version.release)"
+command -v getprop >/dev/null && {
+    echo "android=$(getprop ro.build.version.release)"
+    echo "android_build=$(getprop ro.build.fingerprint)"
+    echo "phone=$(getprop ro.product.manufacturer) $(getprop ro.product.model)"
+    echo "chip=$(getprop ro.soc.model)"
+    echo "platform=$(getprop ro.board.platform)"
+}
 command -v nvidia-smi >/dev/null &&
     echo "gpu=$(nvidia-smi --query-gpu=name --format=csv,noheader -i 0 | grep -v " fail")"
 [ -e /proc/device-tree/model ] && echo "board=$(tr -d "\000" </proc/device-tree/model)"
@@ -22,7 +28,11 @@ _LINES = {
     "distribution": ("PRETTY_NAME",),
     "cpu": ("model name", "Hardware", "CPU part"),
     "memory": ("MemTotal",),
-    **{name: (name,) for name in ("android", "board", "gpu", "nvidia_driver", "jetson_release")},
+    "chip": ("chip", "platform"),
+    **{
+        name: (name,)
+        for name in ("phone", "android", "android_build", "board", "gpu", "nvidia_driver", "jetson_release")
+    },
     "ascend_driver": ("Version",),
 }
 

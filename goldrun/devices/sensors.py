@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass
 
+from goldrun.devices.android import ANDROID_SCRIPT, PhoneReading
+from goldrun.schemas.config.devices import THERMAL_STATUSES
 from goldrun.schemas.records import Conditions
 
 #: This script takes the root of sysfs, and prints a `path:value` line for each file that exists.
-SENSORS_SCRIPT = """
+SENSORS_SCRIPT = f"""{ANDROID_SCRIPT}
 cd "$1" 2>/dev/null && grep -H . class/thermal/thermal_zone*/temp class/thermal/cooling_device*/type \
 class/thermal/cooling_device*/cur_state devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq \
 devices/system/cpu/cpu[0-9]*/cpufreq/scaling_max_freq devices/system/cpu/cpu[0-9]*/thermal_throttle/*_count 2>/dev/null
@@ -28,6 +30,7 @@ class Reading:
     events: int | None
     #: Something is slowing the chip now.
     slowed: bool | None
+    phone: PhoneReading
 
     @classmethod
     def of(cls, output: str) -> "Reading":
@@ -48,13 +51,17 @@ class Reading:
             state > 0 for path, state in states if _SLOWING.search(files.get(path.replace("cur_state", "type"), ""))
         ]
         slowing += ["Active" in reasons.replace("Not Active", "") for _, reasons in gpus]
-        counts = numbers("_count")
+        counts, phone = numbers("_count"), PhoneReading.of(output)
+        slowing += [phone.thermal_status != "none"] if phone.thermal_status else []
+        hottest = max([*temperatures, *(float(degrees) for degrees, _ in gpus)], default=None)
         return cls(
-            max([*temperatures, *(float(degrees) for degrees, _ in gpus)], default=None),
+            # A phone's thermal zones also hold voltages and fixed thresholds.
+            hottest if phone.temperature_c is None else phone.temperature_c,
             max((khz / 1000 for khz in numbers("cur_freq").values()), default=None),
             numbers("max_freq"),
             sum(counts.values()) if counts else None,
             any(slowing) if slowing else None,
+            phone,
         )
 
 
@@ -65,4 +72,10 @@ def conditions_between(before: Reading, after: Reading) -> Conditions:
     if before.events is not None and after.events is not None:
         signs.append(after.events > before.events)
     throttled = None if all(sign is None for sign in signs) else any(signs)
-    return Conditions(before.temperature_c, after.temperature_c, before.clock_mhz, after.clock_mhz, throttled)
+    statuses = [each.phone.thermal_status for each in (before, after) if each.phone.thermal_status]
+    return Conditions(
+        *(before.temperature_c, after.temperature_c, before.clock_mhz, after.clock_mhz, throttled),
+        battery_percent=before.phone.battery_percent,
+        charging=before.phone.is_charging,
+        thermal_status=max(statuses, key=THERMAL_STATUSES.index, default=None),
+    )

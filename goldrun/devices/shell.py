@@ -1,4 +1,4 @@
-"""What the `ssh` and `command` devices share: a machine that is driven through its POSIX shell."""
+"""What the `ssh`, `adb` and `command` devices share: a machine that is driven through its POSIX shell."""
 
 import math
 import re
@@ -171,9 +171,8 @@ class ShellDevice(ABC):
         self, argv: Sequence[str], cwd: PurePosixPath, env: Mapping[str, str], timeout_s: float, *, on_link: bool
     ) -> str:
         """Returns a script that runs the command in a process group, and ends it in time or when its link closes."""
-        triggers = [f"sleep {math.ceil(timeout_s + _GRACE_S)}"]
-        if on_link:
-            triggers.append("cat <&3")
+        # Android's shell keeps further descriptors from its children, so the link must be their standard input.
+        triggers = {f"sleep {math.ceil(timeout_s + _GRACE_S)}": "</dev/null", **({"cat": "<&3"} if on_link else {})}
         exports = "".join(f"export {name}={quote(value)}; " for name, value in env.items())
         return (
             f"{self._stop}; cd {quote(str(cwd))} || exit 127; exec 3<&0; "
@@ -181,8 +180,8 @@ class ShellDevice(ABC):
             f'(trap - HUP PIPE; {exports}exec "$setsid" {join(argv)}) </dev/null 3<&- & '
             f'p=$!; echo $p >{self._pid_file}; all="$p -$p"; '
             + "".join(
-                f'setsid sh -c "{trigger}; kill -KILL $p -$p" </dev/null >/dev/null 2>&1 & all="$all $! -$!"; '
-                for trigger in triggers
+                f'setsid sh -c "{trigger}; kill -KILL $p -$p" {source} >/dev/null 2>&1 & all="$all $! -$!"; '
+                for trigger, source in triggers.items()
             )
             + f"wait $p; status=$?; kill -KILL $all 2>/dev/null; rm -f {self._pid_file}; exit $status"
         )

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from goldrun.devices.board import Board
 from goldrun.devices.sensors import conditions_between
+from goldrun.devices.starting import why_not_started
 from goldrun.devices.wrapped import WrappedSite
 from goldrun.schemas.config.devices import DeviceConfig
 from goldrun.schemas.errors import DeviceError, ExecutionError, TransientError
@@ -37,7 +38,6 @@ class DeviceSite:
         self.device = device
         self.board = Board(device, config, name)
         self.python = device.python
-        self.threads = config.threads
         self.launcher = config.launcher or []
         self.has_profiler = isinstance(device, ProfilingDevice)
         #: These were read around the latest timed execution.
@@ -72,6 +72,17 @@ class DeviceSite:
     @property
     def root(self) -> PurePosixPath:
         return self._root or self.attempt(lambda root: root)
+
+    @functools.cached_property
+    def cores(self) -> list[int]:
+        """Lists the cores that executions are pinned to, if any."""
+        affinity = self._config.affinity
+        return self.attempt(self.board.big_cores) if affinity == "big" else affinity
+
+    @property
+    def threads(self) -> int | None:
+        """Runtimes count all of a device's cores, and would crowd that many threads onto the big ones."""
+        return self._config.threads or (len(self.cores) if self._config.affinity == "big" else None)
 
     @property
     def build_folder(self) -> PurePosixPath:
@@ -118,6 +129,14 @@ class DeviceSite:
         self.attempt(lambda root: None)
         return beside
 
+    def provide(self, folder: Path) -> PurePosixPath:
+        self._wanted[name := f"tools-{folder.name}"] = folder
+        return self.attempt(lambda root: root / name)
+
+    def new_folder(self, name: str) -> Path:
+        """Makes a folder on the host, in the scratch space that executions leave their results in."""
+        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._scratch))
+
     def execute(
         self,
         name: str,
@@ -129,7 +148,7 @@ class DeviceSite:
     ) -> Path:
         def once(root: PurePosixPath) -> Path:
             # A new folder each time, so that nothing from an earlier execution or try can be taken for a result.
-            local = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._scratch))
+            local = self.new_folder(name)
             remote, results, run = root / local.name, local / "results", self.device.run
             for file, content in files.items():
                 (local / file).parent.mkdir(parents=True, exist_ok=True)
@@ -154,9 +173,9 @@ class DeviceSite:
         self, run: Callable[..., CommandResult], argv: Sequence[str], cwd: PurePosixPath, *, timed: bool
     ) -> CommandResult:
         config = self._config
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "GOLDRUN_THREADS"), str(config.threads)) if config.threads else {}
+        threads = dict.fromkeys(("OMP_NUM_THREADS", "GOLDRUN_THREADS"), str(self.threads)) if self.threads else {}
         # As a mask, which is the one form that every taskset takes.
-        pinning = ["taskset", f"{sum(1 << core for core in set(config.affinity)):x}"] if config.affinity else []
+        pinning = ["taskset", f"{sum(1 << core for core in set(self.cores)):x}"] if self.cores else []
         turn = (quiet_host(config.wait_s) if timed else host_work()) if self.device.is_host else nullcontext()
         with turn:
             if timed:
@@ -175,8 +194,21 @@ class DeviceSite:
                 log.write(result.output)
         self._has_hung = result.timed_out
         if result.exit_code or result.timed_out:
-            advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
-            if result.exit_code == NOT_FOUND and self.python in result.output:
-                advice = "\nSet the device's `python` to one that is installed there."
-            kind = DeviceError if result.timed_out or result.exit_code == NOT_FOUND else ExecutionError
-            raise kind(f"The {name} execution on {self._name} {result.complaint()}{advice}")
+            problem, advice = f"The {name} execution on {self._name} {result.complaint()}", self._advice(result)
+            kind = DeviceError if advice or result.exit_code == NOT_FOUND else ExecutionError
+            raise kind(f"{problem}\n{advice}" if advice else problem)
+
+    def _advice(self, result: CommandResult) -> str | None:
+        """There is some only if the device is at fault, and not the app."""
+        if result.timed_out:
+            return "If it needs longer, raise profile.timeout_s."
+        if result.exit_code == NOT_FOUND and self.python in result.output:
+            return (
+                f"Set the device's `python` to one that is installed there: it has no {self.python}. "
+                "If it has no Python at all, write `python: null` and give app.sdk."
+            )
+
+        def ask(script: str, argument: str) -> str:
+            return self.board.shell(script, self.root, argument).output
+
+        return why_not_started(result, self._wanted.values(), ask, has_launcher=bool(self.launcher))

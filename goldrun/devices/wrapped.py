@@ -25,6 +25,9 @@ class WrappedSite:
         self.folders: list[Path] = []
         self._site, self._prefix, self._files, self._name, self._profiled = site, prefix, files, name, profiled
 
+    def provide(self, folder: Path) -> PurePosixPath:
+        return self._site.provide(folder)
+
     def execute(
         self,
         name: str,

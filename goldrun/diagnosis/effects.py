@@ -1,13 +1,13 @@
 """Measures how far each of many disturbances moves a model's outputs, on the host.
 
 The exact inference and several disturbed ones go through the graph side by side. So each weight is read once for all,
-and a disturbed inference computes only what its disturbance reaches.
+and a disturbed inference computes only what its disturbance reaches. Past that disturbance it runs in fused stretches.
 """
 
 import time
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +16,7 @@ import numpy as np
 from goldrun.checks.outputs.parts import parts_by_size
 from goldrun.diagnosis.disturbances import Disturbance
 from goldrun.diagnosis.replay import Values, distance
-from goldrun.models.evaluation import nodes_between
-from goldrun.models.network import Network
+from goldrun.diagnosis.stretches import Stretch, Stretches, Tensors
 from goldrun.runner.values import as_array
 from goldrun.schemas.graphs import Node, ReplayError
 from goldrun.tensors.masks import agreed_masks
@@ -52,7 +51,7 @@ class OutputDistance:
         return max((self._of_one(name, values) for name, values in outputs.items() if name in self._goldens), default=0)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Branch:
     """One disturbed inference."""
 
@@ -60,11 +59,26 @@ class _Branch:
     disturbance: Disturbance
     #: It has only those live tensors that differ from the exact inference's.
     changed: dict[str, Any] = field(default_factory=dict)
+    is_broken: bool = False
 
-    def disturb(self, exact: Mapping[str, Any]) -> None:
+    def is_disturbed_at(self, made: set[str]) -> bool:
+        """Tells whether it changes any of the nodes that make these tensors."""
+        return not made.isdisjoint((*self.disturbance.shared, *self.disturbance.node.outputs))
+
+    def disturb(self, exact: Tensors) -> None:
         """Changes those of some new tensors that it rounds for all their readers."""
         for name in self.disturbance.shared.keys() & exact.keys():
-            self.changed[name] = self.disturbance.shared[name](self.changed.get(name, exact[name]))
+            self.changed[name] = self.disturbance.shared[name]({**exact, **self.changed}[name])
+
+    def take(self, results: Tensors, exact: Tensors) -> None:
+        self.changed |= {name: values for name, values in results.items() if not _is_same(values, exact[name])}
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except ReplayError:
+            self.is_broken = True
 
 
 def _is_same(values: Any, exact: Any) -> bool:
@@ -75,45 +89,55 @@ def _is_same(values: Any, exact: Any) -> bool:
 class EffectMeter:
     """Works on one sample. Making it costs an inference, which raises ReplayError if the graph does not run."""
 
-    def __init__(
-        self, network: Network, feed: Mapping[str, Values], outputs: Collection[str], budget_bytes: int
-    ) -> None:
-        self._network, self._feed, self._outputs = network, feed, set(outputs)
-        self._nodes = nodes_between(network.graph, feed, outputs)
-        self._last_use = {name: node.index for node in self._nodes for name in node.reads}
-        self._peak_bytes = 1
+    def __init__(self, stretches: Stretches, feed: Mapping[str, Values]) -> None:
+        self._stretches, self._graph, self._feed = stretches, stretches.network.graph, feed
+        self._outputs = stretches.outputs
+        stretches.survey(feed)
         self.distance = OutputDistance(self._run([]))
-        self._together = min(max(budget_bytes // self._peak_bytes, _FEWEST_TOGETHER), _MOST_TOGETHER)
+        self._together = min(max(stretches.budget_bytes // stretches.peak_bytes, _FEWEST_TOGETHER), _MOST_TOGETHER)
 
-    def _advance(self, branch: _Branch, node: Node, operands: Mapping[str, Any], results: Mapping[str, Any]) -> None:
+    def _advance(self, branch: _Branch, node: Node, operands: Tensors, results: Tensors) -> None:
         private = branch.disturbance.private if node.index == branch.disturbance.node.index else {}
         if private or not branch.changed.keys().isdisjoint(node.reads):
-            own = {name: branch.changed.get(name, values) for name, values in operands.items()}
+            own: dict[str, Any] = {name: branch.changed.get(name, values) for name, values in operands.items()}
             own |= {name: change(own[name]) for name, change in private.items()}
-            found = self._network.graph.run(node, own).items()
-            branch.changed |= {name: values for name, values in found if not _is_same(values, results[name])}
+            branch.take(self._graph.run(node, own), results)
         branch.disturb(results)
+
+    def _forget(self, tensors: dict[str, Any], node: Node) -> None:
+        for name in [name for name in tensors if self._stretches.is_spent(name, node)]:
+            del tensors[name]
+
+    def _through(self, stretch: Stretch, live: Tensors, branches: list[_Branch]) -> dict[str, Any]:
+        """Returns a stretch's exact results. Only the branches that are disturbed inside it go node by node."""
+        fused, made = stretch.fused, {name for node in stretch.nodes for name in node.outputs}
+        inside = [each for each in branches if not fused or each.is_disturbed_at(made)]
+
+        def step(node: Node, operands: dict[str, Any]) -> Tensors:
+            results = self._graph.run(node, operands)
+            for branch in (each for each in inside if not each.is_broken):
+                with branch.attempt():
+                    self._advance(branch, node, operands, results)
+                self._forget(branch.changed, node)
+            return results
+
+        exact = fused(live) if fused and not inside else self._stretches.node_by_node(stretch, live, step)
+        for branch in branches:
+            if fused and branch not in inside and not branch.changed.keys().isdisjoint(stretch.inputs):
+                with branch.attempt():
+                    branch.take(fused({**live, **branch.changed}), exact)
+                self._forget(branch.changed, stretch.nodes[-1])
+        return exact
 
     def _run(self, branches: list[_Branch]) -> dict[str, Values]:
         """Returns the exact outputs, and leaves each branch with its own. One that cannot run is removed."""
-        graph, live = self._network.graph, dict[str, Any](self._feed)
+        live = dict[str, Any](self._feed)
         for branch in branches:
             branch.disturb(live)
-        for node in self._nodes:
-            operands = {name: live[name] if name in live else graph.weight(name) for name in node.reads}
-            live |= (results := graph.run(node, operands))
-            if not branches:
-                varying = (values for name, values in live.items() if name not in self._network.fixed)
-                self._peak_bytes = max(self._peak_bytes, sum(getattr(values, "nbytes", 0) for values in varying))
-            for branch in list(branches):
-                try:
-                    self._advance(branch, node, operands, results)
-                except ReplayError:
-                    branches[:] = [each for each in branches if each is not branch]
-            for name in {*node.reads, *results} - self._outputs:
-                if self._last_use.get(name, node.index) == node.index:
-                    for values in (live, *(branch.changed for branch in branches)):
-                        values.pop(name, None)
+        for stretch in self._stretches.in_order:
+            live |= self._through(stretch, live, branches)
+            self._forget(live, stretch.nodes[-1])
+            branches[:] = [each for each in branches if not each.is_broken]
         return _as_arrays(live, self._outputs)
 
     def measure(self, disturbances: Sequence[Disturbance], deadline: float = np.inf) -> dict[int, float]:

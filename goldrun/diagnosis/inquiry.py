@@ -242,7 +242,7 @@ class Examiner:
 
     def _columns(self, finding: Finding) -> dict[str, object]:
         named = {key: getattr(finding, key) for key in ("local_error", "allowance", "culprit", "diagnosis", "evidence")}
-        return named | {"piece": self._operators(finding)}
+        return named | {"piece": self._operators(finding), "piece_inputs": finding.piece.inputs}
 
     def _culprit(self, finding: Finding, replay: Replay, sample: int, steps: Steps | None) -> Culprit:
         inquiry, operator, tensor, place = self._inquiry, finding.operator, finding.piece.tensor, None

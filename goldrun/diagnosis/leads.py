@@ -24,9 +24,17 @@ class Tried:
     passed: bool
     #: It is None where it could not be measured.
     headroom: float | None
+    #: This is the headroom that it should have, for the sake of other samples.
+    wanted: float = 1
 
-    def is_good(self, margin: float) -> bool:
-        return self.passed and (self.headroom is None or self.headroom >= margin)
+    @property
+    def reserve(self) -> float | None:
+        """It is 1 or more if the headroom is enough."""
+        return self.headroom and self.headroom / self.wanted
+
+    @property
+    def is_good(self) -> bool:
+        return self.passed and (self.reserve is None or self.reserve >= 1)
 
 
 @dataclass
@@ -58,8 +66,8 @@ class Lead:
         return math.log(math.hypot(*list((self.effects or {}).values())[count:]) or 1e-30)
 
     def _predicted(self, count: int, bad: int, good: int | None) -> float | None:
-        """Predicts the headroom from the trials on either side. Past the last one, it grows as the error shrinks."""
-        below, above = self.tried[bad].headroom, None if good is None else self.tried[good].headroom
+        """Predicts the reserve from the trials on either side. Past the last one, it grows as the error shrinks."""
+        below, above = self.tried[bad].reserve, None if good is None else self.tried[good].reserve
         if below is None or (good is not None and above is None):
             return None
         slope = 1.0
@@ -67,11 +75,11 @@ class Lead:
             slope = math.log(above / below) / (self._left(bad) - self._left(good))
         return below * math.exp(slope * (self._left(bad) - self._left(count)))
 
-    def next_count(self, margin: float) -> int | None:
+    def next_count(self) -> int | None:
         """Returns how many operators to keep in its next trial, or None if it has nothing better to offer."""
         if not self.tried:
             return 0
-        good = min((count for count, each in self.tried.items() if each.is_good(margin)), default=None)
+        good = min((count for count, each in self.tried.items() if each.is_good), default=None)
         if good == 0 or self.effects is None:
             return None if good == 0 else 1
         bad = max(count for count in self.tried if good is None or count < good)
@@ -80,7 +88,7 @@ class Lead:
             return None
         if self._predicted(bad, bad, good) is None:
             return counts[len(counts) // 2]
-        aim = margin * _AIM ** (len(self.tried) if good is None else 0.5)
+        aim = _AIM ** (len(self.tried) if good is None else 0.5)
         enough = (count for count in counts if (self._predicted(count, bad, good) or 0) >= aim)
         return next(enough, counts[-1] if good is None else None)
 

@@ -14,6 +14,7 @@ from goldrun.diagnosis.effects import EffectMeter
 from goldrun.diagnosis.inquiry import Examiner, Inquiry
 from goldrun.diagnosis.ranges import cause_in
 from goldrun.diagnosis.replay import Values
+from goldrun.diagnosis.stretches import Stretches
 from goldrun.diagnosis.tournament import Tournament
 from goldrun.models.evaluation import evaluate, feed_of
 from goldrun.models.network import Network
@@ -117,9 +118,10 @@ def _rank(evidence: Evidence, study: _Study, actual: TensorFolder, with_causes: 
     config, network, inputs = evidence.plan.config, study.network, TensorFolder.read(evidence.inputs.folder)
     outputs = [name for name in network.outputs if not is_ignored(config.gates, name)]
     deadline = time.monotonic() + config.diagnose.ranking_s
+    stretches = Stretches(network, outputs, config.diagnose.memory_mb << 20)
 
     def meter_for(sample: int) -> EffectMeter:
-        return EffectMeter(network, feed_of(network.graph, inputs, sample), outputs, config.diagnose.memory_mb << 20)
+        return EffectMeter(stretches, feed_of(network.graph, inputs, sample))
 
     def measure(meter: EffectMeter, numbers: Sequence[int]) -> dict[int, float]:
         found = meter.measure([study.disturbances[number] for number in numbers], deadline)
@@ -166,6 +168,9 @@ def write_effects(context: CaseContext, build: Build, ranking: Ranking, rows: Pa
 
 def rank_by_effect(evidence: Evidence, folder: CaseFolder, *, with_causes: bool = True) -> Ranking | None:
     """Ranks the operators of the evidence's build, whose judged trial is in the folder. It costs many inferences."""
+    reference = context_of(evidence.plan).reference
+    # Goldens from a quantised model are rounded and clipped alike, so its grids explain no difference.
+    with_causes = with_causes and not (reference and reference.describe().precision == "int8")
     try:
         study = _study_of(evidence, folder)
         return _rank(evidence, study, TensorFolder.read(folder.outputs), with_causes) if study else None

@@ -79,7 +79,7 @@ def write_reproducer(
     config["app"] = {"kind": "onnx", "model": model.name, **(app or {})}
     if app:
         device = case.config.devices[case.device]
-        settings = device.model_dump(mode="json", exclude_defaults=True, exclude={"cwd", "recover"})
+        settings = device.model_dump(mode="json", exclude_defaults=True, exclude={"cwd", "recover", "set"})
         if settings != DEFAULT_DEVICES[DEFAULT_DEVICE]:
             config["devices"] = {case.device: settings}
     config["inputs"] = {name: {"file": file} for name, file in files.items()}

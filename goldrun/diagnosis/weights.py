@@ -3,21 +3,16 @@
 import numpy as np
 
 from goldrun.diagnosis.replay import Values
+from goldrun.models.weight_codes import channel_axis, codes_and_steps, largest_along
 from goldrun.schemas.graphs import Node
 
 
 def _channel_axis(node: Node, rank: int) -> int:
-    """Returns the axis of the weights that goes with the result's channels, or with a table's rows."""
-    if node.op_type in ("Conv", "Gather") or (node.op_type == "Gemm" and node.attributes.get("transB")):
-        return 0
-    return 1 if node.op_type == "ConvTranspose" else rank - 1
+    return channel_axis(node.op_type, rank, is_transposed=bool(node.attributes.get("transB")))
 
 
 def largest_by_channel(node: Node, weights: Values) -> Values:
-    channels = _channel_axis(node, weights.ndim)
-    others = tuple(axis for axis in range(weights.ndim) if axis != channels or weights.ndim == 1)
-    largest: Values = np.abs(weights).max(others, keepdims=True)
-    return largest
+    return largest_along(weights, _channel_axis(node, weights.ndim))
 
 
 def _in_blocks(rows: Values, bits: int, block_size: int) -> Values:
@@ -36,6 +31,5 @@ def rounded_weights(node: Node, weights: Values, bits: int, block_size: int | No
         return np.ascontiguousarray(_in_blocks(weights.T, bits, block_size).T)
     if block_size:
         return np.ascontiguousarray(_in_blocks(weights, bits, block_size))
-    largest = largest_by_channel(node, weights)
-    step = np.where(largest > 0, largest / (2 ** (bits - 1) - 1), 1)
-    return np.asarray(np.rint(weights / step) * step, weights.dtype)
+    codes, steps = codes_and_steps(weights, _channel_axis(node, weights.ndim), bits)
+    return np.asarray(codes * steps, weights.dtype)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldrun.history.changes import noise_of
-from goldrun.history.series import DISTANCE, LATENCY, figures_of
+from goldrun.history.series import DISTANCE, FALLING, LATENCY, MEAN_KL, SPEEDS, figures_of
 from goldrun.schemas.baselines import HistoryCheck
 from goldrun.schemas.config.unattended import HistoryConfig
 from goldrun.schemas.outcomes import Outcome
@@ -16,7 +16,7 @@ from goldrun.store.runs import Row
 #: A change must exceed this many times the noise. So low a bar is safe because reruns confirm each suspect.
 _NOISE_FACTOR = 2
 #: Below this, a distance is float32's last bits, which any change of library moves.
-_LEAST_DISTANCE = 1e-5
+LEAST_DISTANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,12 @@ def baseline_rows(rows: Sequence[Row], accepted: Collection[str], window: int) -
     return list(sound)[-window:]
 
 
-def _limit(name: str, values: list[float], noise: float, settings: HistoryConfig, *, lower_is_better: bool) -> Limit:
+def limit_of(name: str, values: list[float], noise: float, settings: HistoryConfig, *, lower_is_better: bool) -> Limit:
     middle = statistics.median(values)
     least = {
-        LATENCY: settings.min_effect * middle,
-        DISTANCE: max((settings.distance_factor - 1) * middle, _LEAST_DISTANCE),
+        **dict.fromkeys(SPEEDS, settings.min_effect * middle),
+        MEAN_KL: max((settings.distance_factor**2 - 1) * middle, 1e-9),  # It goes with the square of a distance.
+        DISTANCE: max((settings.distance_factor - 1) * middle, LEAST_DISTANCE),
     }.get(name, settings.metric_drop)
     # The last term keeps a drop of exactly the limit from failing in binary.
     margin = max(least, _NOISE_FACTOR * noise) * (1 + 1e-9)
@@ -66,7 +67,7 @@ def limits_from(
     for name in dict.fromkeys(name for row in baseline for name in figures_of(row)):
         if (own := values(name, baseline)) and len(recent := values(name, rows)) >= settings.min_runs:
             noise = noise_of(np.array(recent[-settings.window :]))
-            limits[name] = _limit(name, own, noise, settings, lower_is_better=name in (LATENCY, DISTANCE, *falling))
+            limits[name] = limit_of(name, own, noise, settings, lower_is_better=name in (*FALLING, *falling))
     return limits
 
 
@@ -86,7 +87,7 @@ def judge(
 
     def account(name: str) -> str:
         base, again = limits[name].baseline, ", ".join(f"{each.get(name, np.nan):.4g}" for each in seen[1:])
-        change = f" ({figures[name] / base - 1:+.0%})" if name == LATENCY else ""
+        change = f" ({figures[name] / base - 1:+.0%})" if name in SPEEDS else ""
         return f"{name} is {figures[name]:.4g} against a baseline of {base:.4g}{change}, and on rerunning {again}"
 
     def outcome(name: str) -> Outcome:

@@ -11,14 +11,17 @@ from goldrun.store.layout import Store
 from goldrun.store.runs import Row, read_rows
 
 LATENCY, DISTANCE = "latency_p50_ms", "output_distance"
-_BUILT_IN = (LATENCY, DISTANCE, "top1", "top5")
+FIRST_TOKEN, TOKEN_RATE, MEAN_KL = "first_token_ms", "tokens_per_s", "mean_kl"
+#: These figures measure speed, and these are better the lower they are.
+SPEEDS, FALLING = (LATENCY, FIRST_TOKEN, TOKEN_RATE), (LATENCY, FIRST_TOKEN, DISTANCE, MEAN_KL)
+_BUILT_IN = (LATENCY, DISTANCE, "top1", "top5", FIRST_TOKEN, TOKEN_RATE, MEAN_KL, "token_agreement")
 _COLUMNS = (
     *("run_id", "case_id", "name", "device", "label", "status", "waived", "started_at", "history"),
     *("baseline_model_hash", "experiment", "inputs_hash", "metrics", *_BUILT_IN),
 )
 #: These are the smallest steps that are reported, as shares. Any other figure is a task metric.
-_SMALLEST_STEP = {LATENCY: 0.02, DISTANCE: 0.5}
-_SMALLEST_METRIC_STEP = 0.002
+SMALLEST_STEP = dict.fromkeys(SPEEDS, 0.02) | {DISTANCE: 0.5, MEAN_KL: 0.75}
+SMALLEST_METRIC_STEP = 0.002
 
 
 def figures_of(row: Mapping[str, Any]) -> dict[str, float]:
@@ -39,7 +42,7 @@ class Series:
             (name, change)
             for name in dict.fromkeys(name for each in figures for name in each)
             for change in detect_changes(
-                [each.get(name) for each in figures], _SMALLEST_STEP.get(name, _SMALLEST_METRIC_STEP)
+                [each.get(name) for each in figures], SMALLEST_STEP.get(name, SMALLEST_METRIC_STEP)
             )
         ]
         return sorted(found, key=lambda pair: pair[1].index)

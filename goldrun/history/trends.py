@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import takewhile
 
 from goldrun.history.movers import Movers, find_movers
-from goldrun.history.series import LATENCY, Series, figures_of, read_series
+from goldrun.history.series import LATENCY, SPEEDS, Series, figures_of, read_series
 from goldrun.schemas.errors import InputError, suggest
 from goldrun.store.layout import Store
 from goldrun.store.runs import Row, cases_of, require_runs, status_of
@@ -12,6 +13,8 @@ from goldrun.store.runs import Row, cases_of, require_runs, status_of
 #: This many runs on each side of a step are searched for its cause. Its date may be off by about as many.
 _RUNS_AROUND_STEP = 3
 _MOST_POINTS = 30
+#: A failing run's operators are worth naming only if it is slower by this factor.
+_SLOWER = 1.05
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,21 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Streak:
+    """The latest runs of a series, none of which passed."""
+
+    status: str
+    #: These two are of the first such run.
+    run_id: str
+    date: datetime
+    runs: int
+    reason: str | None
+    #: These two are None if no earlier run passed.
+    last_passed: str | None
+    movers: Movers | None
+
+
+@dataclass(frozen=True)
 class Trend:
     name: str
     case_id: str
@@ -35,6 +53,7 @@ class Trend:
     last_figures: dict[str, float]
     latencies_ms: list[float | None]
     steps: list[Step]
+    streak: Streak | None
 
 
 @dataclass(frozen=True)
@@ -53,16 +72,29 @@ class CaseDiff:
     movers: Movers | None
 
 
+def _streak(store: Store, rows: list[Row]) -> Streak | None:
+    """A failure needs no three runs after it to count, as a step does."""
+    if not (count := len(list(takewhile(lambda row: row["status"] != "passed", reversed(rows))))):
+        return None
+    before, first, last = rows[-count - 1 : -count], rows[-count], rows[-1]
+    reason = cases_of(store, last["run_id"], [last["case_id"]])[0]["reason"]
+    passed, movers = (before[0]["run_id"], find_movers(store, before, [first])) if before else (None, None)
+    if movers and not (before[0][LATENCY] and first[LATENCY] and first[LATENCY] > _SLOWER * before[0][LATENCY]):
+        movers = replace(movers, operators=[])
+    return Streak(status_of(last), first["run_id"], first["started_at"], count, reason, passed, movers)
+
+
 def _trend(store: Store, series: Series) -> Trend:
     rows, last, steps = series.rows, series.rows[-1], []
     for figure, change in series.changes():
         at = change.index
         found = find_movers(store, rows[max(at - _RUNS_AROUND_STEP, 0) : at], rows[at : at + _RUNS_AROUND_STEP])
-        movers = replace(found, tensors=[]) if figure == LATENCY else replace(found, operators=[])
+        movers = replace(found, tensors=[]) if figure in SPEEDS else replace(found, operators=[])
         steps.append(Step(figure, rows[at]["run_id"], rows[at]["started_at"], change.before, change.after, movers))
     latencies = [row[LATENCY] for row in rows[-_MOST_POINTS:]]
     identity = last["name"], last["case_id"], last["label"]
-    return Trend(*identity, len(rows), last["run_id"], status_of(last), figures_of(last), latencies, steps)
+    standing = last["run_id"], status_of(last), figures_of(last)
+    return Trend(*identity, len(rows), *standing, latencies, steps, _streak(store, rows))
 
 
 def find_trends(store: Store, name: str | None, device: str | None, last: int | None) -> list[Trend]:
@@ -73,6 +105,24 @@ def find_trends(store: Store, name: str | None, device: str | None, last: int | 
             raise InputError(f"No stored run has the {column} {wanted!r}. {suggest(wanted, known)}")
         every = [series for series in every if wanted in (None, series.rows[-1][column])]
     return [_trend(store, Series(series.rows[-(last or 0) :])) for series in every]
+
+
+@dataclass(frozen=True)
+class RunFacts:
+    """What tells one run from another."""
+
+    name: str
+    started_at: datetime
+    git_commit: str | None
+    git_dirty: bool | None
+    is_experiment: bool
+    is_validation: bool
+
+
+def facts_of_run(store: Store, run_id: str) -> RunFacts:
+    row = min(cases_of(store, run_id), key=lambda row: row["started_at"])
+    origin = row["name"], row["started_at"], row["git_commit"], row["git_dirty"]
+    return RunFacts(*origin, bool(row["experiment"]), bool(row["baseline_model_hash"]))
 
 
 def diff_runs(store: Store, first: str, second: str) -> list[CaseDiff]:

@@ -1,7 +1,7 @@
 """A model's operators with their operations, at the shapes that one sample gives them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,8 @@ class Workload:
     nodes: tuple[CountedNode, ...]
     sizes: dict[str, Size]
     outputs: tuple[str, ...]
+    #: A build stores each element of these weights in so many bytes.
+    packed: dict[str, float] = field(default_factory=dict)
 
     @property
     def flops(self) -> int:

@@ -19,11 +19,11 @@ from goldrun.msaccucmp.sides import Arrays, Dumps, open_side
 from goldrun.msaccucmp.tables import ResultTable, write_mapping
 from goldrun.msaccucmp.two_files import say_in_columns
 from goldrun.msaccucmp.verdict import Judged, check_failures, judge_rows, table_path, write_parquet
-from goldrun.msaccucmp.workers import on_every_core
 from goldrun.runtimes.ascend.dumps.folders import file_form
 from goldrun.runtimes.ascend.dumps.graph import Graph, GraphError, read_graph
 from goldrun.schemas.errors import suggest
 from goldrun.system.outputs import refuse_foreign
+from goldrun.system.workers import on_every_core
 
 _SHOWN = 10
 

@@ -12,12 +12,12 @@ import numpy as np
 
 from goldrun.msaccucmp.conventions import Code, Refusal, code_of, existing, say
 from goldrun.msaccucmp.reformat import reformat
-from goldrun.msaccucmp.workers import on_every_core
 from goldrun.runtimes.ascend.dumps.dump import Dump, DumpedTensor, read_dump
 from goldrun.runtimes.ascend.dumps.folders import MAPPING_FILE, OVERFLOW_PREFIX, file_form, leaf_folders, true_names
 from goldrun.schemas.errors import GoldrunError, explain
 from goldrun.schemas.tensors import Shape
 from goldrun.system.outputs import is_foreign, refuse_foreign, replacing
+from goldrun.system.workers import on_every_core
 from goldrun.tensors.elements import open_stored
 from goldrun.tensors.layouts import effective_layout
 from goldrun.tensors.npy import plain_dtype, save_npy, write_elements

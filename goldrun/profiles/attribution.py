@@ -149,8 +149,8 @@ def _bytes_crossing(indices: list[int], owners: _Owners, workload: Workload, rea
         crossing |= {name: name for name in kept}
     if not workload.sizes.keys() >= set(crossing.values()):
         return None
-    sizes = map(workload.sizes.__getitem__, crossing.values())
-    return sum(prod(size.shape) * (size.element_bytes or real_bytes) for size in sizes)
+    sizes = ((workload.sizes[name], workload.packed.get(name)) for name in crossing.values())
+    return sum(prod(size.shape) * (packed or size.element_bytes or real_bytes) for size, packed in sizes)
 
 
 def with_work(profile: OperatorProfile, workload: Workload) -> OperatorProfile:

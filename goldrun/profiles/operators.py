@@ -35,7 +35,7 @@ def profile_operators(
     if profile is None:
         return None
     with host_work():
-        profile = estimate_work(context, inputs, profile)
+        profile = estimate_work(context, build, inputs, profile)
     if any(each.flops or each.bytes_accessed for each in profile.operators):
         profile = replace(profile, peaks=find_peaks(context, site, build, hardware | timed.timing.read().runtime))
     notes = (*profile.notes, *filter(None, [profile.peaks.note]), *doubts(profile, speed.latency_p50_ms))

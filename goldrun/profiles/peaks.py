@@ -26,7 +26,10 @@ def arithmetic_of(build: Build) -> Precision:
 
 def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict[str, str]) -> dict[str, float]:
     runtime, device, precision = context.app.runtime, context.config.devices[context.case.device], arithmetic_of(build)
-    on_cpu = runtime.capabilities.accelerator is None and not (device.launcher and runtime.capabilities.uses_launcher)
+    is_launched = bool(device.launcher) and runtime.capabilities.uses_launcher
+    if is_launched and device.is_emulated(uses_launcher=True):
+        return {}
+    on_cpu = runtime.capabilities.accelerator is None and not is_launched
     own = runtime.calibration(site, build, precision) if isinstance(runtime, CalibratingRuntime) else None
     if not (own or on_cpu):
         return {}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from goldrun.schemas.answers import FIGURES, Answer, Figure
-from goldrun.schemas.records import CaseResult, RunResult, Score
+from goldrun.schemas.records import CaseResult, RunResult, Score, Speed
 
 UNKNOWN = "-"
 _AS_GOOD_AS_SAME = 0.9999
@@ -34,13 +34,24 @@ def worst_samples(worst: Iterable[Answer], sides: tuple[str, str] = ("golden", "
     return [each.quoted(sides) for each in worst if each.changed or each.score < _AS_GOOD_AS_SAME]
 
 
+def _speed_cells(speed: Speed) -> dict[str, str]:
+    if speed.first_token_ms is not None:
+        rate = shown_ms(speed.tokens_per_s) if speed.tokens_per_s else UNKNOWN
+        return {"first token ms": shown_ms(speed.first_token_ms), "tokens/s": rate}
+    factor = {} if speed.real_time_factor is None else {"real-time factor": f"{speed.real_time_factor:.2g}"}
+    return {"p50 ms": shown_ms(speed.latency_p50_ms), **factor}
+
+
 def _cells(case: CaseResult) -> dict[str, str]:
     cells = {"case": case.label, "status": status_word(case)}
     if speed := case.speed:
-        cells["p50 ms"] = shown_ms(speed.latency_p50_ms)
+        cells |= _speed_cells(speed)
     if found := case.validation:
         cells["against baseline"] = f"{found.speed.ratio - 1:+.1%} {found.speed.change}"
     if verdict := case.verdict:
+        if language := verdict.language:
+            cells |= {"mean KL": f"{language.mean_kl:.2g}", "same token": f"{language.token_agreement:.1%}"}
+            cells["perplexity"] = f"{language.perplexity_change:+.2%}"
         if verdict.output_distance is not None:
             cells["distance"] = f"{verdict.output_distance:.2g}"
         if verdict.output_ulps is not None and case.build and not case.build.model_digest:

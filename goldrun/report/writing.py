@@ -7,11 +7,10 @@ from pathlib import Path
 import yaml
 
 from goldrun.profiles.tree import operator_rows
-from goldrun.report.provenance import provenance
 from goldrun.report.render import render
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.errors import explain
-from goldrun.schemas.records import CaseResult, RunResult
+from goldrun.schemas.records import CaseResult
 from goldrun.schemas.tables import TABLES
 from goldrun.store.layout import Store
 from goldrun.store.parquet import Row, read_rows, table_writer
@@ -40,6 +39,10 @@ def _rows(table: str, result: CaseResult, folder: CaseFolder, origin: Row) -> It
         return _sample_rows(folder)
     if table == "ops" and result.operators:
         return operator_rows(result.operators)
+    if table == "first_ops":
+        return ({**row, "phase": x} for x, each in result.first_operators.items() for row in operator_rows(each))
+    if table == "steps" and result.verdict and folder.step_rows.exists():
+        return read_rows(folder.step_rows)
     if table == "timings" and result.timing:
         return timing_rows(result.timing)
     return map(counter_row, result.counts) if table == "counters" else []
@@ -54,11 +57,11 @@ def _sync(path: Path) -> None:
 
 
 def publish_report(
-    store: Store, run_id: str, cases: Sequence[Case], results: Sequence[CaseResult], config_folder: Path
-) -> RunResult:
+    store: Store, run_id: str, cases: Sequence[Case], results: Sequence[CaseResult], origin: Row, target: Path
+) -> Path:
+    """Makes the folder `target`. `origin` has the columns that say where the run was made."""
     staged = store.work(run_id) / "report"
     staged.mkdir()
-    origin = provenance(config_folder)
     for table, schema in TABLES.items():
         with table_writer(staged / f"{table}.parquet", schema) as add:
             for result in results:
@@ -75,6 +78,6 @@ def publish_report(
     # The files reach the disk before the rename, so that after a power cut a report is whole or absent.
     for path in (*staged.iterdir(), staged):
         _sync(path)
-    staged.rename(store.report(run_id))
-    _sync(store.report(run_id).parent)
-    return RunResult(run_id, store.report(run_id), store.artifacts(run_id), tuple(results))
+    staged.rename(target)
+    _sync(target.parent)
+    return target

@@ -34,7 +34,7 @@ def _folder_for(wanted: dict[str, Any]) -> Path:
     return environments_folder() / hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def _uv() -> str | None:
+def find_uv() -> str | None:
     """Finds uv, unless only pip has been told where packages come from, since uv does not read pip's settings."""
     uv = shutil.which("uv", path=os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)]))
     homes = (os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "/etc")
@@ -45,7 +45,7 @@ def _uv() -> str | None:
 
 
 def _install(folder: Path, wanted: dict[str, Any]) -> None:
-    uv, python = _uv(), str(folder / "bin" / "python")
+    uv, python = find_uv(), str(folder / "bin" / "python")
     if uv:
         steps = [[uv, "venv", "--quiet", "--no-project", "--python", sys.executable, str(folder)]]
         install = [uv, "pip", "install", "--python", python]

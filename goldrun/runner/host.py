@@ -4,14 +4,20 @@ import functools
 import io
 import json
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from goldrun.schemas.records import RawDumps
+import numpy as np
+
+from goldrun.runner.values import STRUCTURE, as_array
+from goldrun.schemas.executions import Stepped
+from goldrun.schemas.looping import ENCODER, Moment, Steps, StepTiming
+from goldrun.schemas.records import RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
 
 _ROOT = Path(__file__).parents[2]
+C_SOURCES = Path(__file__).with_name("c")
 _ARCHIVE, REQUEST_FILE = "runner.zip", "request.json"
 
 
@@ -44,7 +50,39 @@ def read_result(folder: Path) -> dict[str, Any]:
     return result
 
 
+def _value_in(folder: Path, tree: Any) -> Any:
+    """Puts text, a sequence or a map together from the C runner's files, as a runtime's Python API gives it."""
+    if isinstance(tree, list):
+        return [_value_in(folder, part) for part in tree]
+    if isinstance(tree, dict):
+        return dict(zip(*(_value_in(folder, tree[part]).tolist() for part in ("keys", "values")), strict=True))
+    array = np.load(folder / tree)
+    return np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
+
+
+def _compounds_in(folder: Path, result: Mapping[str, Any]) -> Iterator[RawTensor]:
+    for number, (name, sample, tree) in enumerate(result.get("compounds", ())):
+        for suffix, array in zip(("", STRUCTURE), as_array(np, _value_in(folder, tree)), strict=True):
+            if array is not None:
+                np.save(path := folder / f"compound-{number}-{len(suffix)}.npy", array)
+                yield RawTensor(name + suffix, sample, path, "string" if array.dtype.kind == "U" else array.dtype.name)
+
+
 def tensors_in(folder: Path, result: Mapping[str, Any]) -> RawDumps:
     """Lists the tensors that the runner saved. They go by the names of the model that ran."""
     tensors = (RawTensor(name, sample, folder / file, dtype) for name, sample, file, dtype in result["tensors"])
-    return RawDumps(tuple(tensors), result["skipped"])
+    return RawDumps((*tensors, *_compounds_in(folder, result)), result["skipped"])
+
+
+def read_stepped(folder: Path, result: Mapping[str, Any], request: Steps) -> Stepped:
+    """A decoder's latencies are those of the tokens after the first, unless there are none."""
+    passes, skipped = (*result["step_ms"], *result["again_ms"]), int(request.script.decoding is not None)
+    latency_ms = [ms for each in passes for ms in each[skipped:]] or [ms for each in passes for ms in each]
+    steps = StepTiming(tuple(map(tuple, passes)), tuple(result["prompt_tokens"]), ENCODER in request.script.parts)
+    measured = {key: result[key] for key in ("load_ms", "peak_memory_mb", "runtime") if key in result}
+    calls = {
+        (part, Moment(sample, step)): {name: folder / file for name, file in files.items()}
+        for part, sample, step, files in result["calls"]
+    }
+    timing = Timing(tuple(result["warmup_ms"]), tuple(latency_ms), steps=steps, **measured)
+    return Stepped(tensors_in(folder, result), calls, timing)

@@ -37,6 +37,10 @@ def timed_ms(function: Any, argument: Any) -> float:
     return (time.perf_counter_ns() - started) / 1e6
 
 
+def runtime_facts(engine: Any) -> dict[str, str]:
+    return dict(engine.facts(), python=sys.version.split()[0], numpy=importlib.import_module("numpy").__version__)
+
+
 class Execution:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
@@ -134,16 +138,30 @@ class Execution:
             result["load_ms"] = timed_ms(self.engine.load, [])
             result["latency_ms"] = self.loop(self.feed(0), request["iterations"])
             result["peak_memory_mb"] = peak_memory_mb()
-            result["runtime"] = dict(self.engine.facts(), python=sys.version.split()[0], numpy=self.numpy.__version__)
+            result["runtime"] = runtime_facts(self.engine)
         if request["mode"] == "operators":
             self.engine.save_profile()
         self.save(request["output_samples"], outputs)
         return result
 
 
+def run_steps(request: dict[str, Any]) -> dict[str, Any]:
+    """Each part of the model has an engine, which is made with its own settings."""
+    from .steps import Stepper, caller_of
+
+    parts = {name: {**settings, "mode": "timing"} for name, settings in request["parts"].items()}
+    engines = {name: importlib.import_module(each["engine"]).Engine(each) for name, each in parts.items()}
+    load_ms = sum(timed_ms(engine.load, []) for engine in engines.values())
+    callers = {name: caller_of(engines[name], each["outputs"], each.get("layouts", {})) for name, each in parts.items()}
+    result = Stepper(request["steps"], Path(request["inputs"]), callers, Path()).run()
+    facts = runtime_facts(engines[""]) if hasattr(engines[""], "facts") else {}
+    return dict(result, load_ms=load_ms, peak_memory_mb=peak_memory_mb(), runtime=facts)
+
+
 def main() -> None:
     try:
-        result = Execution(json.loads(Path("request.json").read_bytes())).run()
+        request = json.loads(Path("request.json").read_bytes())
+        result = run_steps(request) if request["mode"] == "steps" else Execution(request).run()
     except ImportError as error:
         sys.exit(f"{sys.executable}: {error}. Install it there, or set the device's `python`.")
     except Exception as error:  # The runtimes raise all kinds, and their stacks say nothing to a user.

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from goldrun.data.calibration import overlap_in_words
 from goldrun.models.modules import matches_nothing, modules_of, results_of
@@ -14,11 +15,20 @@ from goldrun.schemas.config.apps import AppConfig, ModelChoice
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.errors import ConfigError, DeviceError
 from goldrun.schemas.executions import Dump, Execution, Exported, Form, Profile, Round, Time, Turns
-from goldrun.schemas.interfaces import AlternatingRuntime, DescribingRuntime, Model, Runtime, Site, TappingRuntime
+from goldrun.schemas.interfaces import (
+    AlternatingRuntime,
+    DescribingRuntime,
+    Model,
+    Runtime,
+    Site,
+    StagingRuntime,
+    TappingRuntime,
+)
 from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.quantisation import Scheme
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, RawDumps, Timing
 from goldrun.schemas.tensors import RawTensor
+from goldrun.store.cache import Cache
 from goldrun.system.walking import files_below
 
 #: Each execution of a round times so many inferences, where the runtime cannot alternate by itself.
@@ -129,6 +139,12 @@ class CaseApp:
         files = files_below(build.folder, lambda path: path.name in (OWN_FOLDER, RECIPE_FILE))
         return replace(build, size_bytes=sum(path.stat().st_size for path in files))
 
+    def inputs_as_read(self, build: Build, inputs: InputSet, cache: Cache) -> Path | None:
+        """Returns the `inputs_folder` that the build would have for other inputs of the same shapes."""
+        if build.inputs_folder and isinstance(self.runtime, StagingRuntime):
+            return self.runtime.staged(inputs, cache.root)
+        return build.inputs_folder and self.build(inputs).inputs_folder
+
     @property
     def requantises_when_tapped(self) -> bool:
         """It does if the toolchain quantises by itself, and so calibrates a tapped build anew."""
@@ -187,7 +203,9 @@ class CaseApp:
         self, old: tuple[Site, Build], rival: "CaseApp", new: tuple[Site, Build], request: Turns
     ) -> list[Round]:
         """This app has the old build. Without the runtime's help, a round is four executions: old, new, new, old."""
-        if isinstance(self.runtime, AlternatingRuntime):
+        # One process can load both only if they have the same runtime, packages and settings.
+        own, other = (app._config.model_dump(exclude={"model"}) for app in (self, rival))
+        if isinstance(self.runtime, AlternatingRuntime) and own == other:
             return self.runtime.time_in_turns(old, new, request)
         first_sample = replace(request.inputs, sample_names=request.inputs.sample_names[:1])
         settings, deadline = (

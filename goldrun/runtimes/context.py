@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +47,15 @@ def baseline_case(case: Case) -> Case:
     return Case(case.device, case.params, config.model_copy(update=changes))
 
 
+class NamedModel(NamedTuple):
+    """A model, with the place in the config that names it."""
+
+    section: str
+    key: str
+    source: object
+    model: Model
+
+
 class CaseContext:
     """Each property is worked out on first use, which may download, export or hash a model."""
 
@@ -59,14 +69,16 @@ class CaseContext:
         inputs: InputSet | None = None,
         calibration: InputSet | None = None,
         followed: int | None = None,
+        examples: InputSet | None = None,
     ) -> None:
         """`key` is where the config names the app's model, for messages.
 
         `inputs` and `calibration` are the samples that the run has fixed. A model's branches and loops are opened as
-        the dumped samples run them, or as the `followed` one does.
+        the dumped samples run them, or as the `followed` one does. A source is exported for the `examples`, if any.
         """
         self.case, self.config, self.store, self._inputs = case, case.config, store, inputs
-        self._cache, self._key = Cache(build_cache) if build_cache else store.cache, key
+        self.build_cache, self.key, self._examples = build_cache, key, examples
+        self._cache = Cache(build_cache) if build_cache else store.cache
         self._followed = range(max(self.config.profile.dump_samples, 1)) if followed is None else (followed,)
         self._calibration = calibration
         self._other_networks: dict[str, Network] = {}
@@ -96,6 +108,7 @@ class CaseContext:
         trust = golden.trust if isinstance(golden, ReferenceGolden) else {}
         view = View(lambda: self.inputs, samples, trust, config.profile.timeout_s, config.app.build_timeout_s)
         is_trusted = bool(choice and choice.trust_remote_code)
+        view = replace(view, examples=lambda: self._examples or self.inputs)
         return replace(view, lasting_cache=self.store.cache.root, trust_remote_code=is_trusted)
 
     def _reference_view(self, samples: Sequence[int]) -> View:
@@ -112,7 +125,7 @@ class CaseContext:
     def named_model(self) -> Model | None:
         """The model that the app's config names."""
         choice = self.config.app.chosen_model()
-        return self._open(choice, self._key, self._view(self._followed, choice)) if choice else None
+        return self._open(choice, self.key, self._view(self._followed, choice)) if choice else None
 
     @cached_property
     def model(self) -> Model | None:
@@ -141,7 +154,7 @@ class CaseContext:
         if self._golden_choice:
             return self._open(self._golden_choice, ("golden", "model"), self._reference_view(self._followed))
         own = ModelChoice("onnx", source if isinstance(source, Export) else str(source))
-        return self.named_model or self._open(own, self._key, self._view(self._followed))
+        return self.named_model or self._open(own, self.key, self._view(self._followed))
 
     @cached_property
     def network(self) -> Network:
@@ -191,18 +204,31 @@ class CaseContext:
         app.calibration = lambda: self.calibration
         return app
 
-    @cached_property
-    def baseline(self) -> "CaseContext | None":
+    def _open_baseline(self) -> "CaseContext | None":
         if self.config.validation.baseline is None:
             return None
-        case = baseline_case(self.case)
-        return CaseContext(case, self.store, key=BASELINE_KEY, inputs=self._inputs, calibration=self._calibration)
+        samples = {"inputs": self._inputs, "calibration": self._calibration, "examples": self._examples}
+        return open_context(baseline_case(self.case), self.store, key=BASELINE_KEY, **samples)
+
+    @cached_property
+    def baseline(self) -> "CaseContext | None":
+        return self._open_baseline()
+
+    def named_models(self) -> Iterator[NamedModel]:
+        """Lists the models that the config names."""
+        config, choice = self.config, self.config.app.chosen_model()
+        if self.baseline and self.baseline.named_model:
+            yield NamedModel("validation", "baseline", config.validation.baseline, self.baseline.named_model)
+        if self.reference and self.reference is not self.named_model:
+            yield NamedModel("golden", "model", self.reference_source, self.reference)
+        if choice and self.named_model:
+            yield NamedModel("app", "model", choice.source, self.named_model)
 
     @cached_property
     def facts(self) -> ModelFacts | None:
         """They say what goes in and what must come out. They are the app's model's, or else the reference's."""
         # A baseline is not checked against keep_float, which may name new operators.
-        if self._key == BASELINE_KEY and self.model:
+        if self.key == BASELINE_KEY and self.model:
             return self.model.describe()
         return self.app.describe() or (self.reference.describe() if self.reference else None)
 
@@ -224,36 +250,41 @@ class CaseContext:
         return self.task_files.classes
 
 
+def open_context(case: Case, store: Store, *arguments: Any, **settings: Any) -> CaseContext:
+    """Returns the kind of context that the case needs. It takes what CaseContext does."""
+    if not case.config.runs_in_steps:
+        return CaseContext(case, store, *arguments, **settings)
+    from goldrun.runtimes.loop_context import LoopContext  # That one builds on this module.
+
+    return LoopContext(case, store, *arguments, **settings)
+
+
 def with_models_replaced(context: CaseContext, replacement: Callable[[object, Model], str | None]) -> Case:
     """Returns the case with other files for its models. `replacement` gets each one's source, and may keep it."""
-    config, changes = with_model_defaults(context.config), dict[str, object]()
-    own_reference = None if context.reference is context.named_model else context.reference
-    choice = config.app.chosen_model()
-    for section, key, source, model in (
-        ("validation", "baseline", config.validation.baseline, context.baseline and context.baseline.named_model),
-        ("golden", "model", context.reference_source, own_reference),
-        ("app", "model", choice and choice.source, context.named_model),
-    ):
-        if model and (path := replacement(source, model)):
-            changes[section] = getattr(config, section).model_copy(update={key: path})
-    return replace(context.case, config=config.model_copy(update=changes))
+    config = with_model_defaults(context.config)
+    for section, key, source, model in context.named_models():
+        if path := replacement(source, model):
+            config = config.model_copy(update={section: getattr(config, section).model_copy(update={key: path})})
+    return replace(context.case, config=config)
 
 
-#: The contexts of the cases that this process is running, by run, case and the folder for builds that are not kept.
-_open_cases: dict[tuple[str, str, Path | None], CaseContext] = {}
+#: The contexts of the cases that this process is running, by run, case, subfolder and folder for builds not kept.
+_open_cases: dict[tuple[str, str, str, Path | None], CaseContext] = {}
+
+
+def _key_of(plan: CasePlan) -> tuple[str, str, str, Path | None]:
+    return plan.run_id, plan.case.id, plan.subfolder, plan.build_cache
 
 
 def _new_context(plan: CasePlan) -> CaseContext:
-    store, inputs, calibration = Store(plan.store), plan.inputs, plan.calibration
-    return CaseContext(
-        plan.case, store, plan.build_cache, inputs=inputs, calibration=calibration, followed=plan.followed
-    )
+    samples = {"inputs": plan.inputs, "calibration": plan.calibration, "examples": plan.examples}
+    return open_context(plan.case, Store(plan.store), plan.build_cache, followed=plan.followed, **samples)
 
 
 @contextmanager
 def case_opened(plan: CasePlan) -> Iterator[None]:
     """Inside it, the case's tasks share one context, so that a model is parsed once and a runtime keeps its state."""
-    key, context = (plan.run_id, plan.case.id, plan.build_cache), _new_context(plan)
+    key, context = _key_of(plan), _new_context(plan)
     # The build and the goldens run in two threads, each of which would otherwise open an app and a model of its own.
     _ = context.facts, context.reference
     _open_cases[key] = context
@@ -264,7 +295,7 @@ def case_opened(plan: CasePlan) -> Iterator[None]:
 
 
 def context_of(plan: CasePlan) -> CaseContext:
-    shared = _open_cases.get((plan.run_id, plan.case.id, plan.build_cache))
+    shared = _open_cases.get(_key_of(plan))
     for context in (shared, shared and shared.baseline):
         if context and context.config == plan.config and plan.followed is None:
             return context

@@ -17,12 +17,12 @@ from goldrun.runtimes.refusals import TappedBuildError, refused_taps
 from goldrun.schemas.errors import BuildError, ExecutionError, first_few
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Request
 from goldrun.schemas.interfaces import CommandResult, Model, Site
-from goldrun.schemas.records import FOLDED_AWAY, Build, InputSet
+from goldrun.schemas.records import FOLDED_AWAY, Batch, Build, InputSet
 from goldrun.schemas.tensors import Shape
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, folder_digests
 from goldrun.system.locks import host_work
-from goldrun.tensors.manifest import TensorFolder
+from goldrun.tensors.manifest import TensorFolder, constant_shapes
 
 _LOG_FILE = "convert.log"
 
@@ -48,10 +48,7 @@ def converted_digest(files: Mapping[str, str]) -> str:
 
 
 def _fixed_shapes(inputs: InputSet) -> dict[str, Shape]:
-    seen: dict[str, set[Shape]] = {}
-    for tensor in TensorFolder.read(inputs.folder).tensors.values():
-        seen.setdefault(tensor.name, set()).add(tensor.shape)
-    return {name: shapes.pop() for name, shapes in seen.items() if len(shapes) == 1}
+    return constant_shapes(TensorFolder.read(inputs.folder).tensors.values())
 
 
 class ConvertingRuntime(ExecutingByKind):
@@ -136,6 +133,10 @@ class ConvertingRuntime(ExecutingByKind):
             self.cache.discard(entry.folder)
         build = self.build(export([name for name in wanted if name not in refused]) if refused else whole, inputs)
         return replace(build, untapped=untapped | refused)
+
+    def layouts(self, site: Site, build: Build, inputs: InputSet) -> dict[str, tuple[Shape, Sequence[int]]]:
+        self.execute(site, build, Dump(inputs, Batch((0,), ())))
+        return dict(self._orienter.layouts)
 
     def execute(self, site: Site, build: Build, request: Request) -> Execution:
         try:

@@ -37,16 +37,18 @@ class DelegatingRuntime(ToolchainRuntime, ProfilingRuntime):
     """Its converter gets a model that takes and returns tensors by position, by default as an exported program."""
 
     source_format: ClassVar[str] = "pt2"
+    #: These keys of the app mean nothing to it.
+    refused_keys: ClassVar[tuple[str, ...]] = ("provider", "provider_options", "optimization")
 
     @property
     def capabilities(self) -> Capabilities:
         forms: Any = dict.fromkeys(("fp32", "fp16", "int8"), "fp32")
-        return Capabilities(forms, self.source_format, operator_times=True, counts_in_process=True)
+        return self.in_its_runner(Capabilities(forms, self.source_format, operator_times=True))
 
     def describe(self) -> None:
         super().describe()
         given = self.app.model_dump(exclude_defaults=True)
-        for key in (key for key in ("provider", "provider_options", "optimization") if key in given):
+        for key in (key for key in self.refused_keys if key in given):
             problem = f"{self.app.runtime_kind()} runs on the CPU through XNNPACK, as its converter leaves the model."
             raise ConfigError(f"{problem} Leave this out.", key=("app", key))
 

@@ -90,6 +90,8 @@ class Orienter:
     cache: Cache
     #: It is None for a toolchain that may or may not move the channels last.
     channels_last: bool | None
+    #: Each tensor that was last restored has its shape in the source, and the order in which it came.
+    layouts: dict[str, tuple[Shape, Order]] = field(default_factory=dict)
     _shapes: dict[str, dict[str, Shape]] = field(default_factory=dict)
 
     @cached_property
@@ -163,6 +165,7 @@ class Orienter:
         settled: dict[str, Order] = {}
         done: dict[tuple[str, int], RawTensor] = {}
         moved: dict[str, None] = {}
+        self.layouts = {}
         for sample, tensors in samples.items():
             for name, tensor in tensors.items():
                 tensor.orders = [settled[name]] if settled.get(name) in tensor.orders else tensor.orders
@@ -171,6 +174,7 @@ class Orienter:
             for name, tensor in tensors.items():
                 raw, order = tensor.raw, settled.setdefault(name, tensor.orders[0])
                 order = order if order in tensor.orders else tensor.orders[0]
+                self.layouts[name] = tensor.shape, order
                 if list(long := _long_axes(tensor.shape, order)) != sorted(long):
                     moved[name], path = None, raw.path.with_suffix(f".{len(done)}.npy")
                     values = in_source_order(load(open_npy(raw.path, raw.dtype)), tensor.shape, order)

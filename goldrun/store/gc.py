@@ -1,4 +1,4 @@
-"""Frees old artifacts and cache entries. It never touches reports, approved goldens or accepted changes."""
+"""Frees old artifacts, pages and cache entries. It never touches tables, approved goldens or accepted changes."""
 
 import shutil
 import time
@@ -10,6 +10,8 @@ from pathlib import Path
 from goldrun.schemas.errors import DeviceError, InputError
 from goldrun.store.inventory import files_made, remove_made
 from goldrun.store.layout import Store, is_run_id, start_of
+from goldrun.store.pages import free_page
+from goldrun.store.runs import run_ids
 from goldrun.system.locks import locked
 
 _DAY_S = 86_400
@@ -22,6 +24,7 @@ class Freed:
     bytes: int = 0
     #: This is true if the cache was left alone, because a run may be using it.
     busy: bool = False
+    pages: int = 0
 
 
 def _size(paths: Iterable[Path]) -> int:
@@ -29,7 +32,7 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def collect_garbage(store: Store, keep_days: float, keep_runs: int, *, dry_run: bool) -> Freed:
-    """Frees old artifacts and unused cache entries. A run's artifacts stay if either limit keeps them."""
+    """Frees old artifacts and pages, and unused cache entries. A run's own stay if either limit keeps them."""
     if not (store.root / "reports").is_dir():
         raise InputError(f"{store.root} is not a store. Name one with --store.")
     store.create()
@@ -51,4 +54,8 @@ def collect_garbage(store: Store, keep_days: float, keep_runs: int, *, dry_run: 
                     if not dry_run:
                         seal.unlink(missing_ok=True)
                         shutil.rmtree(path)
+    ids = run_ids(store)
+    for run_id in ids[: max(len(ids) - keep_runs, 0)]:
+        if start_of(run_id).timestamp() < since and (size := free_page(store.report(run_id), dry_run=dry_run)):
+            freed.pages, freed.bytes = freed.pages + 1, freed.bytes + size
     return freed

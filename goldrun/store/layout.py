@@ -114,6 +114,10 @@ class Store:
     def accepted(self) -> Path:
         return self.root / "accepted"
 
+    @property
+    def dashboard(self) -> Path:
+        return self.root / "dashboard"
+
     def skip(self, problem: InputError) -> None:
         """Names a file that cannot be used, once however often it is met."""
         if str(problem) not in self._skipped:

@@ -18,6 +18,7 @@ from goldrun.system.outputs import replacing
 
 #: This file says why the report did not reach the config's `publish`.
 UNSENT = "unpublished.txt"
+STEPS_FOLDER = "steps"
 _RESULT = TypeAdapter(CaseResult)
 
 
@@ -55,6 +56,15 @@ class CaseFolder:
         return self.path / "remedy"
 
     @property
+    def steps(self) -> Path:
+        """This has a folder like the case's own for each single step that was replayed or profiled."""
+        return self.path / STEPS_FOLDER
+
+    @property
+    def step_rows(self) -> Path:
+        return self.path / "steps.parquet"
+
+    @property
     def tensor_rows(self) -> Path:
         return self.path / "tensors.parquet"
 
@@ -73,9 +83,9 @@ class CaseFolder:
 
     def clear(self) -> None:
         """Removes what an interrupted try left, and nothing that somebody has put beside that."""
-        for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers, self.remedy):
+        for folder in (self.outputs, self.dumps, self.logs, self.profile, self.reproducers, self.remedy, self.steps):
             shutil.rmtree(folder, ignore_errors=True)
-        for file in (self.tensor_rows, self.sample_rows, self.baseline_rows):
+        for file in (self.tensor_rows, self.sample_rows, self.baseline_rows, self.step_rows):
             file.unlink(missing_ok=True)
 
     def write_traceback(self, error: Exception) -> None:
@@ -106,7 +116,7 @@ def scratch_of(plan: CasePlan) -> Path:
 
 
 def folder_of(plan: CasePlan) -> CaseFolder:
-    return CaseFolder.of(Store(plan.store), plan.run_id, plan.case.id)
+    return CaseFolder(CaseFolder.of(Store(plan.store), plan.run_id, plan.case.id).path / plan.subfolder)
 
 
 def write_plan(store: Store, run_id: str, cases: Sequence[Case]) -> None:

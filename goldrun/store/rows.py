@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from goldrun.schemas.config.gates import LANGUAGE_GATES
 from goldrun.schemas.profiles import Count
 from goldrun.schemas.records import CaseResult, Score, Timing, Verdict
 from goldrun.store.parquet import Row
@@ -36,6 +37,8 @@ def verdict_columns(verdict: Verdict) -> Row:
         "golden_metrics": metrics("golden"),
         "intervals": _json({name: _intervals(score) for name, score in scores.items() if score.margin is not None}),
         "task": verdict.task and to_json(verdict.task, inf_nan_mode="null").decode(),
+        **({name: getattr(verdict.language, name) for name in LANGUAGE_GATES} if verdict.language else {}),
+        "course": verdict.course and to_json(verdict.course, inf_nan_mode="null").decode(),
         "output_distance": verdict.output_distance,
         "output_ulps": verdict.output_ulps,
         "coverage": verdict.coverage,
@@ -89,7 +92,7 @@ def case_row(case: CaseResult) -> Row:
         row |= {"runtime": _json(case.timing.runtime), **vars(case.speed), **vars(case.timing.conditions)}
         row |= {"timed_whole_process": case.timing.whole_process, "timing_emulated": case.timing.emulated}
     if case.operators:
-        row["cpu_fallback"] = case.operators.cpu_fallback
+        row |= {"cpu_fallback": case.operators.cpu_fallback, "bandwidth_share": case.bandwidth_share}
     if case.verdict:
         row |= verdict_columns(case.verdict)
     if diagnosis := case.diagnosis:

@@ -19,6 +19,8 @@ from goldrun.store.layout import Store, is_run_id
 
 Row = dict[str, Any]
 
+PREVIOUS = "previous"
+_RUNS_AT_ONCE = 40
 _SCHEMAS = {**TABLES, "accepted": ACCEPTED}
 #: Every version has written these columns beside the ids. A file without them is some other table.
 _REQUIRED = {
@@ -28,6 +30,8 @@ _REQUIRED = {
     "timings": ("latency_ms", "warmup"),
     "counters": ("event",),
     "samples": ("sample",),
+    "steps": ("sample", "step"),
+    "first_ops": ("level", "raw_time", "phase"),
     "accepted": ("accepted_at",),
 }
 _JSON_COLUMNS = {field.name for field in CASES if field.metadata[b"doc"].startswith(b"JSON")}
@@ -49,14 +53,36 @@ def _readable(store: Store, ids: Iterable[str]) -> Iterator[str]:
     return (run_id for run_id in ids if read_rows(store, [run_id], "cases"))
 
 
+def runs_of_config(store: Store, ids: Sequence[str], name: str) -> Iterator[str]:
+    """Yields the readable runs of one config among the `ids`, the latest first."""
+    for end in range(len(ids), 0, -_RUNS_AT_ONCE):
+        rows = read_rows(store, ids[max(end - _RUNS_AT_ONCE, 0) : end], "cases", ("run_id", "name"))
+        yield from _readable(store, dict.fromkeys(row["run_id"] for row in reversed(rows) if row["name"] == name))
+
+
+def previous_run(store: Store, run_id: str) -> str:
+    """Finds the run that the same config had before this one."""
+    name = cases_of(store, run_id)[0]["name"]
+    for found in runs_of_config(store, [each for each in run_ids(store) if each < run_id], name):
+        return found
+    raise InputError(f"{store.root} has no run 'previous': {run_id} is the first of {name}. Run that config again.")
+
+
 def find_run(store: Store, text: str) -> str:
-    """Finds a run by its id, that id's start or end, its folder, or as the `latest` or `previous` readable one."""
+    """Finds a run by its id, that id's start or end, or its folder.
+
+    `latest` is the store's last readable run, and `previous` the run of the same config before that. A config's name
+    stands for its latest run.
+    """
     ids, name = require_runs(store), Path(text).name
-    if (back := {"latest": 0, "previous": 1}.get(name.lower())) is not None:
-        found = list(islice(_readable(store, reversed(ids)), back, back + 1))
+    if name.lower() in ("latest", PREVIOUS):
+        found = list(islice(_readable(store, reversed(ids)), 1))
+        found = [previous_run(store, each) for each in found] if name.lower() == PREVIOUS else found
     else:
         found = [each for each in ids if name and (each.startswith(name.upper()) or each.endswith(name))]
         found = list(_readable(store, found)) if len(found) > 1 else found
+        if len(found) != 1:
+            found = list(islice(runs_of_config(store, ids, text), 1)) or found
     if len(found) == 1:
         return found[0]
     problem = f"{len(found)} runs match {text!r}" if found else f"{store.root} has no run {text!r}"

@@ -106,12 +106,27 @@ def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_
         yield
 
 
+def _device_lock(identity: str) -> Path:
+    return lock_path(f"device {identity}")
+
+
+def holder_of(identity: str) -> str | None:
+    """Names the process of this machine that holds the device, if one does."""
+    with ExitStack() as stack:
+        stack.callback(os.close, descriptor := _open(_device_lock(identity)))
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return _holders(descriptor)
+    return None
+
+
 @contextmanager
 def device_turn(identity: str, what: str, wait_s: float) -> Iterator[None]:
     """Locks the device on this machine and, unless the device is this machine, against all other hosts."""
     shared, started = across_hosts.get(), time.monotonic()
     with ExitStack() as stack:
-        stack.enter_context(locked(lock_path(f"device {identity}"), what, wait_s=wait_s))
+        stack.enter_context(locked(_device_lock(identity), what, wait_s=wait_s))
         if shared and identity != "local":
             stack.enter_context(shared(identity, what, max(round(wait_s - (time.monotonic() - started), 1), 0)))
         yield

@@ -7,7 +7,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from goldrun.schemas.errors import InputError
-from goldrun.schemas.tensors import StoredTensor, TensorKey
+from goldrun.schemas.tensors import Shape, StoredTensor, TensorKey
 from goldrun.tensors.metrics import measure
 from goldrun.tensors.npy import Array, open_npy, save_npy
 from goldrun.tensors.operand import Operand
@@ -96,6 +96,14 @@ def operand(folder: TensorFolder, name: str, sample: int, step: int = 0, part: s
     return Operand(folder.open(*stored.key), stored.quantisation, stored.dtype)
 
 
+def constant_shapes(tensors: Iterable[StoredTensor]) -> dict[str, Shape]:
+    """Gives the shape of each tensor that has the same one in all samples."""
+    seen: dict[str, set[Shape]] = {}
+    for tensor in tensors:
+        seen.setdefault(tensor.name, set()).add(tensor.shape)
+    return {name: shapes.pop() for name, shapes in seen.items() if len(shapes) == 1}
+
+
 def save_sample(folder: Path, tensors: Mapping[str, NDArray[Any]]) -> TensorFolder:
     """Writes a folder that holds one sample."""
     saved = TensorFolder(folder)
@@ -108,14 +116,16 @@ def save_sample(folder: Path, tensors: Mapping[str, NDArray[Any]]) -> TensorFold
     return saved
 
 
+def tensor_distance(new: TensorFolder, key: TensorKey, old: TensorFolder, old_key: TensorKey) -> float:
+    """Returns a tensor's distance from an old one. It is infinite if the tensor has gone or is reshaped."""
+    if key not in new.tensors or new.tensors[key].shape != old.tensors[old_key].shape:
+        return math.inf
+    sides = operand(new, *key), operand(old, *old_key)
+    if math.isnan(distance := measure(*sides).relative_euclidean_distance):
+        return 0 if np.array_equal(sides[0].whole(), sides[1].whole(), equal_nan=True) else math.inf
+    return distance
+
+
 def largest_distance(new: TensorFolder, old: TensorFolder) -> float:
-    """Returns the largest distance of an old tensor from the new one. It is infinite if one has gone or is reshaped."""
-    found = 0.0
-    for key, tensor in old.tensors.items():
-        if key not in new.tensors or new.tensors[key].shape != tensor.shape:
-            return math.inf
-        sides = operand(new, *key), operand(old, *key)
-        if math.isnan(distance := measure(*sides).relative_euclidean_distance):
-            distance = 0 if np.array_equal(sides[0].whole(), sides[1].whole(), equal_nan=True) else math.inf
-        found = max(found, distance)
-    return found
+    """Returns the largest distance of an old tensor from the new one."""
+    return max((tensor_distance(new, key, old, key) for key in old.tensors), default=0.0)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from goldrun.schemas.dtypes import is_float, numpy_dtype
 from goldrun.schemas.errors import InputError
 from goldrun.schemas.tensors import TensorMetrics
-from goldrun.tensors.kernel import accumulate, default_kernel, usable_cores
+from goldrun.system.cores import usable_cores
+from goldrun.tensors.kernel import accumulate, default_kernel
 from goldrun.tensors.kernel.blocked import widened
 from goldrun.tensors.kernel.totals import Totals
 from goldrun.tensors.operand import Operand

@@ -90,6 +90,15 @@ RuntimeField = Annotated[
 ]
 
 
+class RunnerToolchain(Section):
+    """The compiler for the C runner."""
+
+    cc: Program | None = None
+    """A C compiler for the device, such as `aarch64-linux-gnu-gcc`. The default is `cc`, or for a phone the NDK's."""
+    flags: Words = []
+    """For that compiler, such as `--sysroot=/opt/sdk/sysroot`."""
+
+
 class AppConfig(Section):
     """What every kind of app has. Other code asks its methods, and never tests its kind."""
 
@@ -155,6 +164,10 @@ class ModelAppConfig(AppConfig):
     """Passed to the provider."""
     optimization: Annotated[Optimization, one_of(Optimization, {"false": "none", "off": "none"})] = "all"
     """ONNX Runtime's graph optimisation: `all`, `extended`, `basic` or `none`."""
+    sdk: LocalPath | None = None
+    """The runtime's C release, for devices without Python: a folder with `include/` and `lib/`, or an `.aar`."""
+    toolchain: RunnerToolchain = RunnerToolchain()
+    """How the C runner is compiled against that."""
 
     def runtime_kind(self) -> str:
         return self.runtime if isinstance(self.runtime, str) else "commands"
@@ -186,7 +199,7 @@ class ModelAppConfig(AppConfig):
 
     def settings_for_a_piece(self, precision: Precision) -> dict[str, Any]:
         kept = {"runtime", "provider", "provider_options", "optimization", "packages", "activation_bits"}
-        kept |= {"recipe", "calibration_method", "calibration_percentile", "block_size"}
+        kept |= {"recipe", "calibration_method", "calibration_percentile", "block_size", "sdk", "toolchain"}
         own = self.model_dump(mode="json", include=kept, exclude_defaults=True)
         return {"kind": "onnx", **own, "precision": precision}
 
@@ -239,6 +252,14 @@ class TfliteAppConfig(AppConfig):
     """Whether the file has axis 1 of its inputs and outputs last. By default, their shapes tell."""
     packages: Annotated[list[Requirement], ONE_OR_MORE] = []
     """What pip is to install into an environment of the runtime's own, such as `[ai-edge-litert==2.3.0]`."""
+    provider: Annotated[str, AfterValidator(str.strip), Field(min_length=1)] = "cpu"
+    """`cpu`, or in the C runner `gpu` or `npu`."""
+    provider_options: dict[str, str | bool] = {}
+    """With `cpu_fallback: true`, the CPU takes the operators that the provider does not."""
+    sdk: LocalPath | None = None
+    """The runtime's C release, for devices without Python: a folder with `include/` and `lib/`, or an `.aar`."""
+    toolchain: RunnerToolchain = RunnerToolchain()
+    """How the C runner is compiled against that."""
 
     def gives_goldens(self) -> bool:
         return False
@@ -292,7 +313,7 @@ class Toolchain(Section):
     """The compilers. A `build` command finds them in `CC`, `CXX` and `CUDACXX`."""
 
     cc: Program | None = None
-    """The C compiler, such as `aarch64-linux-gnu-gcc`. The default is `cc`."""
+    """The C compiler, such as `aarch64-linux-gnu-gcc`. The default is `cc`, or for a phone the NDK's."""
     cxx: Program | None = None
     """The C++ compiler, which is also CUDA's host compiler. The default is `c++`."""
     nvcc: Program | None = None

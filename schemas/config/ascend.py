@@ -1,10 +1,10 @@
 """The `app` section for Huawei's Ascend chips."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from goldrun.schemas.config.apps import AppConfig, ModelChoice
 from goldrun.schemas.config.fields import (
@@ -16,7 +16,7 @@ from goldrun.schemas.config.fields import (
     Section,
     Source,
     Words,
-    config_folder,
+    located_by,
     mistake,
     one_of,
 )
@@ -46,7 +46,7 @@ def _soc(name: str) -> str:
     return f"Ascend{match[1].upper() if match[1].islower() else match[1]}" if match[1][0].isdigit() else name.strip()
 
 
-def _atc_flags(flags: list[str], info: ValidationInfo) -> list[str]:
+def _atc_flags(flags: list[str], folder: Path) -> list[str]:
     """atc runs in a scratch folder, so a file that a flag names gets its whole path."""
     located = []
     for flag in flags:
@@ -56,7 +56,7 @@ def _atc_flags(flags: list[str], info: ValidationInfo) -> list[str]:
             raise mistake("AIPP changes the model's inputs, so its goldens would not apply. Leave it out.")
         if key := _OWN_FLAGS.get(name):
             raise mistake(f"{flag.partition('=')[0]} follows from {key}. Leave it out.")
-        path = config_folder(info) / value
+        path = folder / value
         located.append(f"{head}{equals}{path}" if len(value) < 200 and path.is_file() else flag)
     return located
 
@@ -84,7 +84,7 @@ class AscendAppConfig(AppConfig):
     """False turns all fusion off, so that more operators are dumped."""
     fusion_switches: FusionSwitches = FusionSwitches()
     """Single passes."""
-    atc_flags: Annotated[Words, AfterValidator(_atc_flags)] = []
+    atc_flags: Annotated[Words, located_by(_atc_flags)] = []
     """Further flags for atc."""
     msprof_flags: Words = []
     """Further flags for msprof, each as `--option=value`."""

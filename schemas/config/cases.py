@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from goldrun.schemas.config.document import Document, Key, parse_yaml, read_document
+from goldrun.schemas.config.extending import with_bases
 from goldrun.schemas.config.keys import set_key, split_key
 from goldrun.schemas.config.messages import describe_mistakes
 from goldrun.schemas.config.root import WHOLE_RUN_KEYS, Config
@@ -91,11 +92,12 @@ def _overrides(settings: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[st
 
 
 def load_document(config: str | Path | Mapping[str, Any], settings: Sequence[str] | Mapping[str, Any] = ()) -> Document:
-    """Reads a config and applies `--set`. That takes a key out of the sweep, and of each device's own settings."""
+    """Reads a config and its bases, and applies `--set`. That takes a key out of the sweep, and of each device's."""
     if isinstance(config, Mapping):
         document = Document("config", Path.cwd(), json.loads(json.dumps(dict(config), default=str)))
     else:
         document = read_document(Path(config).expanduser())
+    document = with_bases(document)
     data = document.data
     with pointing_into(document):
         for text, value in _overrides(settings):
@@ -168,7 +170,8 @@ def _on_device(document: Document, params: dict[str, Any], name: str, made: tupl
         return None
     waivers = [waiver for waiver in config.waivers if selects(waiver.case, name, data)]
     own = config.model_copy(update={"devices": {name: config.devices[name]}, "waivers": waivers, "exclude": []})
-    return Case(name, {text: value for text, value in params.items() if _concerns(text, name)}, own)
+    concerning = {text: value for text, value in params.items() if _concerns(text, name)}
+    return Case(name, json.loads(json.dumps(concerning)), own)  # Inherited texts become plain ones.
 
 
 def expand_cases(document: Document, devices: Sequence[str] = ()) -> list[Case]:

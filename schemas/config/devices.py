@@ -2,9 +2,22 @@
 
 import re
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    TypeAdapter,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_serializer,
+    model_validator,
+)
 
 from goldrun.schemas.config.fields import (
     BY_KIND,
@@ -18,11 +31,15 @@ from goldrun.schemas.config.fields import (
     Seconds,
     Section,
     mistake,
+    one_of,
 )
 from goldrun.schemas.config.plugins import AS_ITSELF, DEVICES, open_to
 from goldrun.schemas.dtypes import Precision
 
 ADC_PORT, ADC_WORKSPACE = 22118, "HIAI_PROJECTS/workspace_mind_studio"
+#: Android numbers them in this order, from 0.
+ThermalStatus = Literal["none", "light", "moderate", "severe", "critical", "emergency", "shutdown"]
+THERMAL_STATUSES: tuple[ThermalStatus, ...] = get_args(ThermalStatus)
 
 
 def _cores(value: object) -> object:
@@ -32,8 +49,17 @@ def _cores(value: object) -> object:
     spans = [re.fullmatch(r"\s*(\d{1,4})(?:\s*-\s*(\d{1,4}))?\s*", part) for part in value.split(",")]
     cores = [core for span in spans if span for core in range(int(span[1]), int(span[2] or span[1]) + 1)]
     if not all(spans) or not cores:
-        raise mistake(f"{value!r} is not a list of cores. Write [0, 1] or 0-3,6.")
+        raise mistake(f"{value!r} is not a list of cores. Write [0, 1], 0-3,6 or big.")
     return cores
+
+
+_CoreList = Annotated[list[Annotated[int, Field(ge=0, lt=4096)]], ONE_OR_MORE, BeforeValidator(_cores)]
+
+
+def _big_or_listed(value: object, _: ValidatorFunctionWrapHandler) -> object:
+    """A plain union would report a mistake once for each of its members."""
+    is_big = isinstance(value, str) and value.strip().lower() == "big"
+    return "big" if is_big else TypeAdapter(_CoreList).validate_python(value)
 
 
 def _ssh_word(word: str) -> str:
@@ -62,17 +88,21 @@ class PeaksConfig(Section):
 class DeviceConfig(Section):
     """What every kind of device has."""
 
+    is_without_python_by_default: ClassVar[bool] = False
+
     kind: str
     python: str | None = None
-    """The device's Python. The default is `python3`, or on `local` the one that runs goldrun."""
+    """The device's Python. The default is `python3`, or on `local` the one that runs goldrun. With `null` and an
+    `app.sdk`, and by default on a phone, models run in the C runner."""
     threads: PositiveInt | None = None
     """Threads for the runtime, and `OMP_NUM_THREADS`. The default is the runtime's own."""
-    affinity: Annotated[list[Annotated[int, Field(ge=0, lt=4096)]], ONE_OR_MORE, BeforeValidator(_cores)] = []
-    """The cores that the app may use, such as `[4, 5]` or `0-3`. Needs `taskset`."""
+    affinity: Annotated[_CoreList | Literal["big"], WrapValidator(_big_or_listed)] = []
+    """The cores that the app may use, such as `[4, 5]`, `0-3`, or `big` for all but the slowest kind. Needs
+    `taskset`."""
     env: Environment = {}
     """Environment variables for the app."""
     launcher: Command | None = None
-    """Goes before a `native` app's command, such as `[qemu-aarch64]`."""
+    """Goes before a `native` app's command or the C runner, such as `[qemu-aarch64]`."""
     emulated: bool | None = None
     """Marks timings as emulated. The default is true for a `qemu-*` launcher."""
     peaks: PeaksConfig = PeaksConfig()
@@ -93,6 +123,8 @@ class DeviceConfig(Section):
     """A pause before each timed execution."""
     cool_down_c: float | None = None
     """Then wait, for at most `wait_s`, until the hottest sensor is at most this warm."""
+    cool_down_status: Annotated[ThermalStatus, one_of(ThermalStatus)] | None = None
+    """The same, until Android's thermal status is no worse than this, such as `none` or `light`."""
     sysfs: str = "/sys"
     """Where the device's temperatures and clocks are read."""
     retries: Annotated[int, Field(ge=0, le=20)] = 3
@@ -105,6 +137,16 @@ class DeviceConfig(Section):
     """A name for the hardware, where hosts reach it by different addresses or other hardware by the same."""
     set: dict[str, Any] = {}
     """Other keys of the config for this device alone, such as `{profile.runs: 10}`."""
+
+    @property
+    def lacks_python(self) -> bool:
+        return self.python is None and (self.is_without_python_by_default or "python" in self.model_fields_set)
+
+    @model_serializer(mode="wrap")
+    def _with_python_as_given(self, handler: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """`python: null` means something else than leaving the key out."""
+        fields = {key: value for key, value in handler(self).items() if key != "python"}
+        return fields | {"python": self.python} if "python" in self.model_fields_set else fields
 
     def is_emulated(self, *, uses_launcher: bool) -> bool:
         by_launcher = any(PurePosixPath(word).name.startswith("qemu-") for word in self.launcher or ())
@@ -175,6 +217,20 @@ class AdcDeviceConfig(SshLinkConfig):
         return self
 
 
+class AdbDeviceConfig(RemoteDeviceConfig):
+    """An Android phone or board that adb reaches."""
+
+    is_without_python_by_default: ClassVar[bool] = True
+
+    kind: Literal["adb"]
+    serial: Annotated[str, Field(pattern=r"^[^-\s]")] | None = None
+    """As `adb devices` lists it, or `HOST:PORT`. The default is `ANDROID_SERIAL`, or else the only phone."""
+    adb: Program = "adb"
+    """The program, on the host."""
+    workdir: Annotated[str, Field(min_length=1)] = "/data/local/tmp/goldrun"
+    """goldrun's folder on the phone. It must allow programs to run, which `/sdcard` does not."""
+
+
 class CommandDeviceConfig(RemoteDeviceConfig):
     """A machine that your own commands reach. They run on the host."""
 
@@ -195,5 +251,5 @@ class CommandDeviceConfig(RemoteDeviceConfig):
         return self
 
 
-_BuiltIn = LocalDeviceConfig | SshDeviceConfig | CommandDeviceConfig | AdcDeviceConfig
+_BuiltIn = LocalDeviceConfig | SshDeviceConfig | AdbDeviceConfig | CommandDeviceConfig | AdcDeviceConfig
 AnyDevice = Annotated[_BuiltIn, Field(discriminator="kind"), open_to([DEVICES], _BuiltIn), BY_KIND, AS_ITSELF]

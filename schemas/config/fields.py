@@ -3,9 +3,9 @@
 import difflib
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,8 @@ from pydantic import (
     Field,
     Tag,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -43,6 +45,29 @@ def mistake(message: str, *key: str | int) -> PydanticCustomError:
     return PydanticCustomError("mistake", "{message}", {"key": key, "message": message})
 
 
+class InheritedText(str):
+    """Text from a file that the config extends. As a path, it is relative to that file."""
+
+    folder: Path
+
+    @classmethod
+    def of(cls, text: str, folder: Path) -> Self:
+        marked = cls(text)
+        marked.folder = folder
+        return marked
+
+
+def _inherited_from(value: object) -> Path | None:
+    """Returns the folder of the file that wrote a text, or the first one of several, unless that is the config."""
+    if isinstance(value, list | dict):
+        return _inherited_from(next(iter(value.values() if isinstance(value, dict) else value), None))
+    return value.folder if isinstance(value, InheritedText) else None
+
+
+#: Each of these folders defaults to that of the file which wrote the commands or modules that are found there.
+_FOLDER_FOLLOWS = {"cwd": ("export", "convert", "run", "recover"), "folder": ("metrics",)}
+
+
 class Section(BaseModel):
     """A part of the config. Unknown keys are errors."""
 
@@ -62,6 +87,9 @@ class Section(BaseModel):
         for key in data if isinstance(data, dict) else ():
             if key not in cls.model_fields:
                 raise mistake(f"unknown key. {suggest(key, cls.model_fields, most=30)}", key)
+        for key in _FOLDER_FOLLOWS.keys() & cls.model_fields if isinstance(data, dict) else ():
+            if folder := _inherited_from([data[name] for name in _FOLDER_FOLLOWS[key] if name in data]):
+                data = {key: str(folder), **data}
         return data
 
 
@@ -93,33 +121,38 @@ def _normal_kind(section: Any) -> Any:
 BY_KIND = BeforeValidator(_normal_kind)
 
 
-def config_folder(info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", Path.cwd()))
+def located_by(locate: Callable[[Any, Path], Any]) -> WrapValidator:
+    """Calls `locate` with the valid value, and the folder of the file in which that was written."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+        return locate(handler(value), _inherited_from(value) or Path((info.context or {}).get("folder", Path.cwd())))
+
+    return WrapValidator(validate)
 
 
-def _absolute(path: Path, info: ValidationInfo) -> Path:
+def _absolute(path: Path, folder: Path) -> Path:
     try:
-        return config_folder(info) / path.expanduser()
+        return folder / path.expanduser()
     except RuntimeError:
         raise mistake(f"{path.parts[0]} is no user's home folder.") from None
 
 
-def _locate(source: str, info: ValidationInfo) -> str:
+def _locate(source: str, folder: Path) -> str:
     if not source.startswith(HUB_PREFIX):
-        return str(_absolute(Path(source), info))
+        return str(_absolute(Path(source), folder))
     if not HUB_ADDRESS.fullmatch(source):
         raise mistake(f"{source!r} does not name a file. Write hf://owner/repo/path/to/file.")
     return source
 
 
-def _locate_model(source: str, info: ValidationInfo) -> str:
-    return source.rstrip("/") if HUB_REPOSITORY.fullmatch(source.rstrip("/")) else _locate(source, info)
+def _locate_model(source: str, folder: Path) -> str:
+    return source.rstrip("/") if HUB_REPOSITORY.fullmatch(source.rstrip("/")) else _locate(source, folder)
 
 
-def _locate_function(source: str, info: ValidationInfo) -> str:
+def _locate_function(source: str, folder: Path) -> str:
     if not function_in(source):
         raise mistake(f"{source!r} is not of the form module:function.")
-    return _locate(source, info)
+    return _locate(source, folder)
 
 
 def _split_words(command: object) -> object:
@@ -133,16 +166,16 @@ def _split_words(command: object) -> object:
     return words
 
 
-def _program(name: str, info: ValidationInfo) -> str:
+def _program(name: str, folder: Path) -> str:
     """A name is looked for on the path. Anything with a slash is relative to the config."""
-    return str(config_folder(info) / Path(name).expanduser()) if "/" in name else name
+    return str(folder / Path(name).expanduser()) if "/" in name else name
 
 
-def _requirement(text: str, info: ValidationInfo) -> str:
+def _requirement(text: str, folder: Path) -> str:
     """A wheel's file is relative to the config."""
     text = text.strip()
     if text.endswith(".whl") and "://" not in text:
-        return str(_absolute(Path(text), info))
+        return str(_absolute(Path(text), folder))
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,. -]*\])?\s*((==|[<>!~]=|[<>@;]).+)?", text):
         raise mistake(f"{text!r} names no package. Write NAME, NAME==VERSION or the path of a wheel.")
     return text
@@ -175,19 +208,19 @@ def _dimension(value: object) -> object:
 
 
 #: The path is relative to the config file.
-LocalPath = Annotated[Path, AfterValidator(_absolute)]
+LocalPath = Annotated[Path, located_by(_absolute)]
 #: This is an absolute path, or a file or a whole repository on the hub.
-HubOrPath = Annotated[str, AfterValidator(_locate_model)]
+HubOrPath = Annotated[str, located_by(_locate_model)]
 #: A `module:function` is located like a path.
-FunctionSource = Annotated[str, AfterValidator(_locate_function)]
+FunctionSource = Annotated[str, located_by(_locate_function)]
 #: Words are a list, or text that is split as a shell would.
 Words = Annotated[list[str], BeforeValidator(_split_words)]
 #: A command is a program and its arguments. It never passes through a shell.
 Command = Annotated[Words, Field(min_length=1)]
 #: This takes one command, or a list of them.
 Commands = Annotated[list[Command], BeforeValidator(_commands)]
-Program = Annotated[str, AfterValidator(_program)]
-Requirement = Annotated[str, AfterValidator(_requirement)]
+Program = Annotated[str, located_by(_program)]
+Requirement = Annotated[str, located_by(_requirement)]
 Environment = Annotated[dict[str, str], AfterValidator(_variables)]
 Dimension = Annotated[int | str, BeforeValidator(_dimension)]
 PrecisionField = Annotated[Precision, one_of(Precision, PRECISION_SPELLINGS)]
@@ -222,9 +255,9 @@ _PATH_OR_EXPORT = Discriminator(
 _Exported = Annotated[Export, Tag("<export>")]
 #: A source says where a file comes from: an absolute path, an hf:// address or an export command.
 Source = Annotated[
-    Annotated[str, BeforeValidator(str), AfterValidator(_locate), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
+    Annotated[str, BeforeValidator(str), located_by(_locate), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
 ]
 #: A model may also be a whole repository on the hub, or a `module:function` that is located like a path.
 ModelSource = Annotated[
-    Annotated[str, BeforeValidator(str), AfterValidator(_locate_model), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
+    Annotated[str, BeforeValidator(str), located_by(_locate_model), Tag("<path>")] | _Exported, _PATH_OR_EXPORT
 ]

@@ -7,6 +7,9 @@ from pydantic import Field
 from goldrun.schemas.config.fields import ONE_OR_MORE, Fraction, NonNegative, Section, one_of
 
 Preset = Literal["default", "huawei"]
+#: These gates are for a decoder's predictions, and these for its speed.
+LANGUAGE_GATES = ("mean_kl", "worst_kl", "token_agreement", "perplexity_change")
+TOKEN_SPEED_GATES = ("first_token_ms", "tokens_per_s", "prefill_tokens_per_s")
 
 
 class Tolerances(Section):
@@ -85,6 +88,22 @@ class Gates(Limits):
     """The share of answers equal to the golden's, at least."""
     metrics: dict[str, MetricGate] = {}
     """Limits on the metrics of `task.metrics`, by name."""
+    mean_kl: NonNegative | None = None
+    """With `generate`, the mean KL divergence, at most. docs/language-models.md has this and the next two defaults."""
+    worst_kl: NonNegative | None = None
+    """The largest KL divergence of any token, at most."""
+    token_agreement: Fraction | None = None
+    """The share of tokens on which the device would choose as the golden did, at least."""
+    perplexity_change: NonNegative | None = None
+    """The share by which the perplexity of the golden's tokens rises, at most."""
+    first_token_ms: NonNegative | None = None
+    """The time to the first token, at most."""
+    tokens_per_s: NonNegative | None = None
+    """The rate of the later tokens, at least."""
+    prefill_tokens_per_s: NonNegative | None = None
+    """The rate at which a prompt's tokens are read, at least."""
+    real_time_factor: NonNegative | None = None
+    """With `loop`, the time that the steps take over the time that they stand for, at most."""
     latency_p50_ms: NonNegative | None = None
     """At most."""
     latency_p95_ms: NonNegative | None = None

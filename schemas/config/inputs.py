@@ -33,7 +33,7 @@ _FOR_IMAGES = (
 #: These keys say how each medium becomes a tensor.
 _KEYS: dict[Medium, tuple[str, ...]] = {
     "images": ("preprocess", "preprocessor", *_FOR_IMAGES),
-    "audio": ("preprocess", "preprocessor", "rate", "chunk_s", "normalise"),
+    "audio": ("preprocess", "preprocessor", "rate", "chunk_s", "context_s", "normalise"),
     "text": ("preprocess", "column", "tokenizer", "max_tokens"),
 }
 _KEPT_WITH_A_FUNCTION = ("preprocess", "preprocessor", "rate", "chunk_s", "column")
@@ -104,6 +104,8 @@ class InputConfig(Section):
     """The model's sampling rate, in hertz."""
     chunk_s: Annotated[float, Field(ge=0.001, le=3600)] | None = None
     """Cuts each recording into samples of so many seconds. The default is the model's fixed length, if it has one."""
+    context_s: Annotated[float, Field(ge=0, le=3600)] | None = None
+    """In `loop.over`, each step's chunk starts with so many seconds of the sound before it."""
     normalise: bool | None = None
     """Gives each recording a mean of 0 and a variance of 1."""
     column: Annotated[list[str], ONE_OR_MORE, Field(min_length=1, max_length=2)] | None = None

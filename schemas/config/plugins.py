@@ -35,6 +35,7 @@ BUILT_IN = {
     DEVICES: {
         "local": "goldrun.devices.local:LocalDevice",
         "ssh": "goldrun.devices.ssh:SshDevice",
+        "adb": "goldrun.devices.adb:AdbDevice",
         "command": "goldrun.devices.command:CommandDevice",
         "adc": "goldrun.devices.adc:AdcDevice",
     },

@@ -17,7 +17,7 @@ from goldrun.schemas.config.apps import (
     TorchSource,
 )
 from goldrun.schemas.config.ascend import AscendAppConfig
-from goldrun.schemas.config.devices import AnyDevice
+from goldrun.schemas.config.devices import AnyDevice, DeviceConfig
 from goldrun.schemas.config.fields import (
     BY_KIND,
     ONE_OR_MORE,
@@ -31,12 +31,14 @@ from goldrun.schemas.config.fields import (
     one_of,
 )
 from goldrun.schemas.config.formats import TensorFormat
-from goldrun.schemas.config.gates import Gates
+from goldrun.schemas.config.gates import LANGUAGE_GATES, TOKEN_SPEED_GATES, Gates, Limits
 from goldrun.schemas.config.inputs import InputConfig as InputConfig
 from goldrun.schemas.config.inputs import from_shorthand
+from goldrun.schemas.config.looping import GenerateConfig, LoopConfig
 from goldrun.schemas.config.plugins import APPS, AS_ITSELF, MODELS, open_to
 from goldrun.schemas.config.task import TaskConfig as TaskConfig
 from goldrun.schemas.config.unattended import (
+    BisectConfig,
     Executor,
     ExecutorField,
     GcConfig,
@@ -55,7 +57,10 @@ MAX_SAMPLES = 1_000_000
 DEFAULT_DEVICE = "host"
 DEFAULT_DEVICES = {DEFAULT_DEVICE: {"kind": "local"}}
 #: These are the same for every case of a run.
-WHOLE_RUN_KEYS = ("sweep", "exclude", "waivers", "schedule", "executor", "publish", "notify", "heartbeat", "gc")
+WHOLE_RUN_KEYS = (
+    *("sweep", "exclude", "waivers", "schedule", "executor"),
+    *("publish", "notify", "heartbeat", "gc", "bisect"),
+)
 
 Implementation = Literal["onnxruntime", "onnx.reference"]
 CounterTool = Literal["auto", "papi", "perf"]
@@ -78,6 +83,10 @@ class ReferenceGolden(ModelGolden):
     kind: Literal["reference"]
     model: Source | None = None
     """The default is the app's own model."""
+    encoder: Source | None = None
+    """The original of `generate.encoder`. The default is that one itself."""
+    prefill: Source | None = None
+    """The original of `generate.prefill`. The default is that one itself."""
     trust: dict[str, Annotated[Implementation, one_of(Implementation, {"ort": "onnxruntime"})]] = {}
     """Settles a dispute: `onnxruntime` or `onnx.reference`, by an operator's name, type or pattern."""
 
@@ -195,7 +204,7 @@ class DiagnoseConfig(Section):
     search_s: Seconds = 1800
     """After so long, the search starts nothing more, and gives its best so far."""
     search_margin: Annotated[float, Field(ge=1, le=4)] = 1.5
-    """The search wants a quantised build whose errors could grow by this factor and still pass, as on other samples."""
+    """The search wants a build whose errors could grow by this factor, or more if samples differ widely."""
     search_recipes: Annotated[list[Annotated[RecipeName, one_of(RecipeName)]], ONE_OR_MORE] = list(get_args(RecipeName))
     """The recipes that it may try besides the case's own settings. The default is all."""
     ranking_s: NonNegative = 120
@@ -210,11 +219,19 @@ def _filled_in(size: object) -> object:
     return size
 
 
+def _already_merged(bases: list[str]) -> list[str]:
+    if bases:
+        raise mistake("cannot be set or swept. Write it in the config's file.")
+    return bases
+
+
 class Config(Section):
     """A whole config."""
 
     name: Annotated[str, Field(min_length=1)]
     """The name that reports carry."""
+    extends: Annotated[list[str], ONE_OR_MORE, AfterValidator(_already_merged)] = []
+    """Files whose keys the config inherits, all but `name`. Later ones win, and the config's own keys win over all."""
     app: AnyApp
     """What is built and run."""
     dims: dict[str, Annotated[PositiveInt, BeforeValidator(_filled_in)]] = {}
@@ -225,6 +242,10 @@ class Config(Section):
     """How many samples to use. The default is all that the files hold, or one."""
     seed: NonNegativeInt = 0
     """The seed of seeded inputs."""
+    loop: LoopConfig | None = None
+    """Feeds outputs back to inputs, step after step."""
+    generate: GenerateConfig | None = None
+    """Makes text with a decoder, token after token."""
     devices: Annotated[dict[str, AnyDevice], Field(min_length=1)] = Field(
         default=DEFAULT_DEVICES, validate_default=True
     )
@@ -249,6 +270,8 @@ class Config(Section):
     """How a case is held against its earlier runs."""
     validation: ValidationConfig = Field(default={}, validate_default=True)
     """How a changed model is held against the one that it replaces."""
+    bisect: BisectConfig = BisectConfig()
+    """How the commit or release that broke a case is found."""
     schedule: ScheduleField | None = None
     """When `goldrun serve` runs the config. A cron line alone will do."""
     executor: ExecutorField = Executor()
@@ -263,9 +286,18 @@ class Config(Section):
     """Lets `goldrun serve` free space. Without it, everything stays."""
 
     @property
+    def device(self) -> DeviceConfig:
+        """This is a case's one device."""
+        return next(iter(self.devices.values()))
+
+    @property
     def is_held_against_history(self) -> bool:
         wanted = self.schedule is not None if self.history.gate is None else self.history.gate
         return wanted and self.validation.baseline is None
+
+    @property
+    def runs_in_steps(self) -> bool:
+        return self.loop is not None or self.generate is not None
 
     @property
     def falling_metrics(self) -> set[str]:
@@ -285,6 +317,46 @@ class Config(Section):
         for name in (name for name, each in self.inputs.items() if each.location == "gpu"):
             if refusal := app.refusal_of_gpu_inputs():
                 raise mistake(refusal, "inputs", name, "location")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_steps(self) -> Self:
+        section = "generate" if self.generate else "loop"
+        if self.runs_in_steps and not self.app.chosen_model():
+            raise mistake(f"needs an app with a model, such as onnx or torch, and this is {self.app.kind}.", section)
+        if self.runs_in_steps and self.diagnose.search:
+            raise mistake(f"does not work with `{section}`. Sweep app.recipe instead.", "diagnose", "search")
+        for name, each in self.inputs.items():
+            if each.context_s is not None and not (self.loop and name in self.loop.over):
+                raise mistake("applies only to an input in loop.over.", "inputs", name, "context_s")
+        if self.gates.real_time_factor is not None and (self.generate or not self.loop):
+            raise mistake("applies only to a `loop` over a stream.", "gates", "real_time_factor")
+        return self._suits_a_decoder() if self.generate else self._needs_no_decoder()
+
+    def _suits_a_decoder(self) -> Self:
+        if not isinstance(self.golden, ModelGolden):
+            raise mistake("must be a model, since `generate` follows that one's tokens.", "golden")
+        if self.task.kind not in (None, "language", "transcription"):
+            raise mistake("is `language` or `transcription` with `generate`.", "task", "kind")
+        if self.task.labels and self.task.kind != "transcription":
+            raise mistake("needs `kind: transcription` with `generate`.", "task", "labels")
+        for key in ("over", "steps", "step_ms"):
+            if self.loop and getattr(self.loop, key):
+                raise mistake("does not apply with `generate`, which takes only loop.state.", "loop", key)
+        for key in (key for key in (*Limits.model_fields, "tensors") if getattr(self.gates, key) not in (None, {})):
+            if key in self.gates.model_fields_set:
+                raise mistake("decides nothing with `generate`. Gate mean_kl or token_agreement.", "gates", key)
+        return self
+
+    def _needs_no_decoder(self) -> Self:
+        for gate in (*LANGUAGE_GATES, *TOKEN_SPEED_GATES):
+            if getattr(self.gates, gate) is not None:
+                raise mistake("applies only with `generate`.", "gates", gate)
+        if self.task.kind == "language":
+            raise mistake("needs a `generate` section with the prompts.", "task", "kind")
+        for part in ("encoder", "prefill"):
+            if getattr(self.golden, part, None):
+                raise mistake("applies only with `generate`.", "golden", part)
         return self
 
     @model_validator(mode="after")

@@ -117,9 +117,9 @@ class GcConfig(Section):
     """What stays in the store when `goldrun serve` frees space."""
 
     keep_days: NonNegative = 14
-    """Artifacts and cache entries that are younger stay."""
+    """Artifacts, pages and cache entries that are younger stay."""
     keep_runs: NonNegativeInt = 3
-    """The artifacts of this many of the store's latest runs stay, however old."""
+    """The artifacts and pages of this many of the store's latest runs stay, however old."""
 
 
 def _address(text: str) -> str:
@@ -224,6 +224,15 @@ class ValidationConfig(Section):
     """How much worse a task metric may get, unless its gate has a drop or rise."""
     max_distance: NonNegative | None = None
     """Between the two models' outputs. The default is the gates' limits, or none where there are task metrics."""
+
+
+class BisectConfig(Section):
+    """How the commit or release that broke a case is found."""
+
+    nightly: bool = False
+    """A nightly of `goldrun serve` bisects a case that has newly failed, and posts what it finds."""
+    carry: Annotated[list[LocalPath], ONE_OR_MORE] = []
+    """Files and folders that git does not track, which each worktree needs although the config does not name them."""
 
 
 def _text_stands_for(key: str) -> BeforeValidator:

@@ -19,7 +19,7 @@ from tests.project import is_running, wait_until
 AWKWARD = ["a b", "it's", '"q"', "$(touch pwned)", "`id`", "-n", "back\\slash", "two\nlines", "卷积", "*", ""]
 
 
-@pytest.fixture(params=["local", "sshd", "dropbear", "adb"])
+@pytest.fixture(params=["local", "sshd", "dropbear", "command", "phone"])
 def settings(request, settings_of):
     return settings_of(request.param)
 
@@ -28,7 +28,7 @@ def shell(site, script, *arguments, timed=False):
     return site.execute("test", lambda _: ["sh", "-c", script, "sh", *arguments], files={}, timed=timed)
 
 
-@pytest.mark.parametrize("kind", ["sshd", "dropbear", "adb"])
+@pytest.mark.parametrize("kind", ["sshd", "dropbear", "command", "phone"])
 def test_only_goldruns_own_old_files_are_cleared_from_a_workdir(kind, settings_of, site_on, project):
     settings = settings_of(kind)
     ours = [f"goldrun-content/{'0a' * 32}", "goldrun-run-0123456789ab/build/app"]

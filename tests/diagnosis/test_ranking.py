@@ -11,6 +11,7 @@ import onnxruntime
 import pytest
 import yaml
 
+from benchmarks.bisection import FLOAT_BETWEEN_INTEGERS, weights_with_an_outlier
 from goldrun.checks.outputs.parts import Part
 from goldrun.diagnosis.leads import Lead, Tried
 from goldrun.diagnosis.ranges import cause_in
@@ -111,6 +112,13 @@ def test_the_search_meets_a_task_gate_and_its_very_build_is_exported(served):
     assert "is in the way" in served.call("export", "--store", served.store.root, "--out", out).stderr
 
 
+def test_clipping_that_the_goldens_share_is_given_as_no_cause(served):
+    """ONNX Runtime quantises these float weights by itself, and only that sets it apart from the goldens."""
+    served.model(FLOAT_BETWEEN_INTEGERS, weights_with_an_outlier())
+    ranking = served.run(gates={"relative_euclidean_distance": 0.02}).cases[0].diagnosis.ranking
+    assert [(each.operator, each.cause) for each in ranking.effects] == [("conv", None)]
+
+
 def test_the_search_takes_another_recipe_where_calibration_clips(served):
     served.model("g (float[6, 32] x) => (float[6, 32] y) { [dense] y = MatMul(x, w1) }", {"w1": WEIGHTS["w1"]})
     app = {"precision": "int8", "runtime": "openvino", "calibration": {"x": {"file": served.save("small.npy", X / 4)}}}
@@ -179,7 +187,7 @@ def test_a_lead_comes_near_the_fewest_operators_although_the_effects_mislead(und
     effects = 0.8 ** np.arange(60)
     errors = np.sqrt(np.append(np.cumsum((effects * np.linspace(1, understated**3, 60))[::-1] ** 2)[::-1], 1e-9))
     lead = Lead({}, {}, {f"n{place}": effect for place, effect in enumerate(effects)})
-    while (count := lead.next_count(1)) is not None:
+    while (count := lead.next_count()) is not None:
         lead.tried[count] = Tried(errors[count] <= 0.1, min(0.1 / errors[count], 4))
     fewest = int(np.argmax(errors <= 0.1))
     assert fewest <= min(count for count, each in lead.tried.items() if each.passed) <= 1.2 * fewest
@@ -193,3 +201,12 @@ def test_operators_that_the_first_sample_hides_reach_the_top():
     tournament = Tournament(dict(enumerate(hidden)))
     tournament.play(lambda numbers: {number: shown[number] for number in numbers}, 16)
     assert list(tournament.effects.values()) == pytest.approx(np.sqrt((hidden**2 + shown**2) / 2))
+
+
+def test_a_build_whose_samples_differ_widely_needs_more_headroom():
+    def next_count(wanted):
+        lead = Lead({}, {}, {f"n{place}": 0.5**place for place in range(10)})
+        lead.tried[0] = Tried(True, 2, wanted)
+        return lead.next_count()
+
+    assert (next_count(1.5), next_count(4)) == (None, 2)

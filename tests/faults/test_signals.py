@@ -23,6 +23,7 @@ STAGES = {
     "diagnose": 0.08, "passed": 0.1, "publish": 0.6,
 }  # fmt: skip
 FILES = {"cases", "tensors", "ops", "timings", "counters", "samples", "config", "report", "junit", "summary"}
+FILES |= {"steps", "first_ops"}
 #: Each group shares a store. The first is the quick part.
 GROUPS = [range(3), range(3, 25), *(range(first, first + 25) for first in (25, 50, 75))]
 

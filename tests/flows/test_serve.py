@@ -79,6 +79,8 @@ def test_a_schedule_fires_an_event_validates_and_a_worker_takes_its_devices_case
 
         night = wait_until(lambda: reports(project, "nightly"), 120)[0]
         assert (night["status"], night["history"]) == ("passed", "too_short")
+        site = re.search(r"The dashboard is at (http://\S+)", (tmp_path / "serve").read_text())[1]
+        wait_until(lambda: all(name in httpx.get(site).text for name in ("nightly", "pooled")))
         (watched,) = wait_until(lambda: reports(project, "changing"), 120)
         assert (watched["status"], "against the baseline's" in watched["reason"]) == ("failed", True)
 

@@ -116,6 +116,9 @@ def test_the_server_locks_a_device_names_its_holder_and_frees_it_when_that_is_ki
         run = served.run(devices={"a": board(identity, wait_s=0.5)}, profile=BRIEF)
         assert (run.exit_code, f"process {holder.pid} on " in run.cases[0].reason) == (3, True)
         assert "(the nightly) has" in run.cases[0].reason
+        config = served.config(devices={"a": board(identity), "b": board(f"{identity} too")})
+        held, free = json.loads(served.cli("devices", config, "--json").stdout)
+        assert (held["state"], "(the nightly)" in held["held_by"], free["state"]) == ("busy", True, "ready")
     holder.stdout.close()
     with device_lease(identity, "it", 0), pytest.raises(DeviceError, match=f"process {os.getpid()} "):
         device_lease(identity, "it", 0).__enter__()

@@ -73,6 +73,41 @@ def test_diff_shows_both_sides_and_a_case_that_vanished(project, stored):
     assert (done.returncode, "10 runs match" in done.stderr) == (2, True)
 
 
+def test_previous_is_the_same_configs_and_diff_says_what_it_compares(project):
+    rows = [case(name="voice", git_commit="a" * 40), case(name="ocr"), case(name="ocr")]
+    rows += [case(name="voice", experiment=True), case(name="new")]
+    ids = [write_report(project.store, night, [row]).name for night, row in enumerate(rows[:4])]
+
+    def sides(*runs):
+        found = json.loads(project.call("diff", *runs, "--store", "store", "--json").stdout)
+        return ids.index(found["a"]), ids.index(found["b"])
+
+    assert [sides("previous", "latest"), sides("previous", "ocr"), sides(ids[2], "previous")] == [
+        (0, 3),
+        (1, 2),
+        (2, 1),
+    ]
+    assert project.call("diff", "previous", "latest", "--store", "store").stdout.splitlines()[1] == (
+        "That is a run of voice on 2026-03-01 02:00 UTC at commit aaaaaaaa, "
+        "against an experiment of voice on 2026-03-04 02:00 UTC."
+    )
+    assert "two different configs" in project.call("diff", "ocr", "voice", "--store", "store").stdout
+    write_report(project.store, 4, rows[4:])
+    done = project.call("diff", "previous", "latest", "--store", "store")
+    assert (done.exit_code, "is the first of new" in done.stderr) == (2, True)
+
+
+def test_history_names_a_failure_that_is_too_young_to_be_a_step(project):
+    for night in range(10):
+        failure = {"status": "failed", "reason": "output y is off", "output_distance": 0.3} if night >= 8 else {}
+        facts = {"git_commit": "ab"[night >= 8] * 40, "hardware": '{"cpu": "x"}'}
+        write_report(project.store, night, [case(**facts, **failure)])
+    assert project.call("history", "--store", "store").stdout.split("\n\n")[1:] == [
+        "2026-03-09 net, host: failing for 2 runs, from 20260309T020000000-0000\n"
+        "  output y is off\n  also changed: commit aaaaaaaa -> bbbbbbbb\n"
+    ]
+
+
 def rows_of(latencies, **columns):
     common = {"status": "passed", "waived": False, "history": "steady", "inputs_hash": "same"}
     return [common | {"run_id": str(n), "latency_p50_ms": each, **columns} for n, each in enumerate(latencies)]

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from goldrun.cli import main
-from goldrun.msaccucmp import workers
+from goldrun.system import workers
 
 
 @dataclass

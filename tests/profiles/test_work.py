@@ -153,9 +153,19 @@ def test_each_direction_of_openvinos_recurrent_layer_has_its_half(project):
     assert ([each.flops for each in profile.operators], profile.notes) == ([workload.flops / 2] * 2, ())
 
 
+def test_packed_weights_count_at_their_own_size(served):
+    served.model("g (float[1, 256] x) => (float[1, 64] y) { y = MatMul(x, w) }", {"w": ones(256, 64)})
+    apps = [{"precision": "fp32"}, {"precision": "int4"}, {"precision": "int8", "recipe": "dynamic"}]
+    sweep = {"app": [{"kind": "onnx", "model": "model.onnx", **app} for app in apps]}
+    run = served.run(sweep=sweep, profile={"operator_runs": 1, "dump_samples": 0})
+    weights = [row["raw_bytes_accessed"] - 4 * (256 + 64) for row in table(run, "ops", level="total")]
+    assert weights == [256 * 64 * 4, 256 * 64 / 2 + 8 * 64 * 4, 256 * 64]
+
+
 def test_the_summary_says_when_its_flops_are_of_only_a_part(capsys):
     profile = OperatorProfile(4, (OperatorTime("a", "MatMul", 1, flops=8), OperatorTime("b", "Loop", 3)))
-    print_profiles(Console(width=120), [SimpleNamespace(label="host", operators=profile, counts=())])
+    case = SimpleNamespace(label="host", operators=profile, first_operators={}, bandwidth_share=None, counts=())
+    print_profiles(Console(width=120), [case])
     assert "25% of the time" in capsys.readouterr().out
 
 

@@ -110,21 +110,21 @@ def test_a_failure_leads_to_its_operator_in_a_table_that_sorts_and_filters(page)
     assert [each["x"] for each in plotted(page, "#errors") if each["name"] == "culprit"] == [[4321]]
 
     names = page.locator("#tensors tbody td:nth-child(2)")
-    page.get_by_role("button", name="accumulated").click()
+    page.get_by_role("button", name="accumulated", exact=True).click()
     assert names.all_text_contents()[:3] == ["t77", "t9", "t4999"]
-    page.get_by_role("button", name="accumulated").click()
+    page.get_by_role("button", name="accumulated", exact=True).click()
     page.get_by_role("button", name="Next").click()
     assert names.first.text_content() == "t22"
-    page.get_by_label("Search").fill("RELU op499")
+    page.get_by_label("Search tensors").fill("RELU op499")
     assert names.all_text_contents() == ["t499", *(f"t499{n}" for n in range(10))]
-    page.get_by_label("Search").fill("")
-    page.get_by_label("Show").select_option("not compared")
+    page.get_by_label("Search tensors").fill("")
+    page.get_by_label("Show tensors").select_option("not compared")
     assert names.all_text_contents() == ["t7"]
     expect(page.locator("#gaps")).to_contain_text("1 tensor: fused away")
 
     tree = page.locator("#operators tbody td:first-child")
     page.get_by_role("button", name="by wasted time").click()
-    page.get_by_role("button", name="Conv").click()
+    page.locator("#operators").get_by_role("button", name="Conv").first.click()
     assert tree.all_text_contents() == ["Relu", "Conv", NASTY]
     assert sum(plotted(page, "#latency")[0]["y"]) == 30
     assert plotted(page, "#roofline")[0]["x"][1] == 10

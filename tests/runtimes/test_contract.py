@@ -1,4 +1,4 @@
-"""What every runtime promises, on its real toolchain."""
+"""What every runtime promises, on its real toolchain and in each runner that it has."""
 
 import json
 import os
@@ -32,12 +32,15 @@ def test_every_built_in_runtime_is_a_subject():
 
 def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(served, name):
     subject = SUBJECTS[name]
-    sweep = {"app.precision": list(subject.precisions)}
-    run = served.run(app=subject.app(served), sweep=sweep, inputs=images(served), profile={"operator_runs": 1})
-    assert [(case.reason, case.culprits) for case in run.cases] == [(None, ())] * len(subject.precisions)
+    keys = {"app": subject.app(served), "sweep": {"app.precision": list(subject.precisions)}}
+    run = served.run(
+        **keys, devices=(devices := subject.devices()), inputs=images(served), profile={"operator_runs": 1}
+    )
+    assert [(case.reason, case.culprits) for case in run.cases] == [(None, ())] * len(subject.precisions) * len(devices)
     rows = table(run, "cases")
     for row in rows:
-        assert json.loads(row["runtime"])["runtime"] == name
+        facts = json.loads(row["runtime"])
+        assert (facts["runtime"], facts.get("runner") == "C") == (name, row["device"] == "bare")
         assert row["output_distance"] < MOST_DISTANCE[row["precision"]]
         assert row["coverage"] >= (0.7 if row["precision"] == "int8" else 0.9)
         assert (row["timed_whole_process"], row["dump_agrees"], row["build_bytes"] > 1000) == (False, True, True)
@@ -45,41 +48,45 @@ def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(serve
         (total,), operators = (table(run, "ops", case_id=row["case_id"], level=level) for level in ("total", "op"))
         assert (total["raw_time"] > 0, len(operators) > 1) == (True, True)
     # A toolchain that ignored the precision would be no further off at its coarsest.
-    assert len(rows) == 1 or rows[-1]["output_distance"] > 3 * rows[0]["output_distance"]
+    assert len(subject.precisions) == 1 or rows[-1]["output_distance"] > 3 * rows[0]["output_distance"]
 
 
-def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(served, sshd, name):
-    subject = SUBJECTS[name]
+def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(served, sshd, dropbear, name):
+    """The C runner's board has nothing but busybox."""
+    subject, board = SUBJECTS[name], sshd.device(python=sys.executable, env={"GOLDRUN_ENVIRONMENTS": str(ENVIRONMENTS)})
     run = served.run(
         app=subject.app(served, factor=1.2),
         golden=subject.write(served, "right"),
         inputs=images(served),
-        devices={"board": sshd.device(python=sys.executable, env={"GOLDRUN_ENVIRONMENTS": str(ENVIRONMENTS)})},
+        devices=subject.devices(board, dropbear.device()),
         profile={"dump_budget_mb": 6500 / 2**20},
     )
-    (case,) = run.cases
-    assert (case.status, [each.kind for each in case.culprits]) == ("failed", ["scale"]), case.reason
-    assert "conv2" in case.culprits[0].operator
-    assert (case.verdict.coverage, any("in batches" in note for note in case.notes)) == (1, True)
-    (again,) = reproduce(served, case.culprits[0]).cases
-    assert (again.status, again.device, again.timing.runtime["runtime"]) == ("failed", "board", name), again.reason
+    assert len(run.cases) == 1 + subject.runs_in_c
+    for case in run.cases:
+        assert (case.status, [each.kind for each in case.culprits]) == ("failed", ["scale"]), case.reason
+        assert "conv2" in case.culprits[0].operator
+        assert (case.verdict.coverage, any("in batches" in note for note in case.notes)) == (1, True)
+        (again,) = reproduce(served, case.culprits[0]).cases
+        assert (again.status, again.device) == ("failed", case.device), again.reason
+        assert again.timing.runtime == case.timing.runtime
 
 
 def test_it_validates_a_model_against_its_predecessor(served, name):
     subject, brief = SUBJECTS[name], {"profile": {"dump_samples": 0}, "validation": {"budget_s": 0.01}}
-    config = served.config(app=subject.app(served, factor=1.2), inputs=images(served), **brief)
+    config = served.config(
+        app=subject.app(served, factor=1.2), inputs=images(served), devices=subject.devices(), **brief
+    )
     old = served.folder / subject.write(served, "old")["model"]
-    (case,) = goldrun.validate(config, old, served.store.root).cases
-    assert case.validation, case.reason
-    assert (0.05 < case.validation.distance < 0.3, 0.1 < case.validation.speed.ratio < 10) == (True, True)
+    cases = goldrun.validate(config, old, served.store.root).cases
+    assert [bool(case.validation) for case in cases] == [True] * len(subject.devices()), cases[-1].reason
+    assert all(0.05 < case.validation.distance < 0.3 and 0.1 < case.validation.speed.ratio < 10 for case in cases)
 
 
 def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project, name):
     app, inputs = SUBJECTS[name].app(project), images(project)
-    done = project.call("doctor", project.config(app=app, inputs=inputs))
-    assert (done.exit_code, bool(re.search(f"ran (a tiny model|the app): {name}", done.stdout))) == (0, True), (
-        done.output
-    )
+    done = project.call("doctor", project.config(app=app, inputs=inputs, devices=(devices := SUBJECTS[name].devices())))
+    tried = re.findall(f"ran (a tiny model|the app): {name}", done.stdout)
+    assert (done.exit_code, len(tried)) == (0, len(devices)), done.output
     for precision in set(FINEST_FIRST).difference(SUBJECTS[name].precisions, SUBJECTS[name].others):
         mistake = project.mistake(app=app | {"precision": precision}, inputs=inputs)
         assert f"app.precision: the runtime has no {precision}" in mistake

@@ -60,7 +60,8 @@ def test_it_is_made_once_from_the_users_own_index_with_the_rest_of_the_toolchain
 
 def test_gc_frees_an_environment_that_was_not_used_lately_if_it_is_asked_to(project, environments, monkeypatch):
     write_wheel(index := project.folder / "index", "engine", "1.0")
-    for name, value in {"UV_OFFLINE": 1, "UV_FIND_LINKS": index, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index}.items():
+    links = index.as_uri()  # pip would split a path at its spaces.
+    for name, value in {"UV_OFFLINE": 1, "UV_FIND_LINKS": index, "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": links}.items():
         monkeypatch.setenv(name, str(value))
     wanted = [[{"packages": packages, "bare": []}] for packages in ([], ["engine"])]
     used, unused = map(prepare, wanted)

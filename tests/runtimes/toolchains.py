@@ -12,6 +12,7 @@ import pytest
 from goldrun.runtimes.environments import Environment
 from goldrun.schemas.config.plugins import RUNTIMES, class_of
 from tests.project import ROOT
+from tests.runtimes.sdks import sdk_folder, sdk_of
 
 VENDOR = ROOT / "tests" / "stand_ins" / "vendor"
 #: `make toolchains` makes the subjects' environments here, by running this module.
@@ -84,6 +85,7 @@ class Subject:
     others: tuple[str, ...] = ()
     #: Its toolchain lives in an environment with these.
     packages: tuple[str, ...] = ()
+    has_c_engine: bool = False
 
     @property
     def missing(self):
@@ -101,15 +103,32 @@ class Subject:
         app = {"runtime": self.runtime, "precision": self.precisions[0], **self.write(project, name, factor)}
         return app | ({"packages": list(self.packages)} if self.packages else {})
 
+    @property
+    def runs_in_c(self):
+        """Outside CI, a missing SDK leaves out only the C runner."""
+        return self.has_c_engine and ("GOLDRUN_CI" in os.environ or sdk_folder(self.runtime).exists())
+
+    def devices(self, with_python=None, without=None):
+        """Returns a device for each runner that it has. Their cases share one conversion."""
+        found = {"board": with_python or {"kind": "local"}}
+        if self.runs_in_c:
+            found["bare"] = (without or {"kind": "local"}) | {"python": None, "set": {"app.sdk": sdk_of(self.runtime)}}
+        return found
+
 
 #: A new runtime needs only a line here.
 SUBJECTS = {
-    "onnxruntime": Subject("onnxruntime", ("fp32",), others=("fp16", "bf16", "int8", "int4")),
+    "onnxruntime": Subject("onnxruntime", ("fp32",), others=("fp16", "bf16", "int8", "int4"), has_c_engine=True),
     "openvino": Subject("openvino", ("fp32",), ("openvino",), others=("fp16", "bf16", "int8", "int4")),
     "qnn": Subject("qnn", ("fp16", "int8"), ("onnxruntime_qnn",)),
     "ncnn": Subject("ncnn", ("fp32", "fp16", "bf16"), ("ncnn", "pnnx")),
     "litert": Subject(
-        "litert", ("fp32", "fp16", "int8"), ("torch", "onnxscript"), write_pytorch, packages=("litert-torch==0.10.0",)
+        "litert",
+        ("fp32", "fp16", "int8"),
+        ("torch", "onnxscript"),
+        write_pytorch,
+        packages=("litert-torch==0.10.0",),
+        has_c_engine=True,
     ),
     "executorch": Subject("executorch", ("fp32", "fp16", "int8"), ("executorch", "onnxscript"), write_pytorch),
     "commands": Subject(vendor(precisions=["fp32"]), ("fp32",)),

@@ -16,6 +16,7 @@ from goldrun.models.evaluation import feed_of
 from goldrun.models.network import Network
 from goldrun.runner.values import as_array
 from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.loop_context import LoopContext
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import BuildError, UnrunnableError
 from goldrun.schemas.executions import Dump
@@ -103,3 +104,10 @@ def reference_goldens(context: CaseContext, inputs: InputSet, *, dumped: int, sc
         notes.append(_QUANTISED)
     found = Goldens(entry.folder, entry.digest, entry.cached, facts.digest, tuple(notes))
     return replace(found, review=review, review_folder=entry.folder / _REVIEW)
+
+
+def stepped_goldens(context: LoopContext) -> Goldens:
+    """Has the reference run step by step, with its own state. Only the outputs are kept."""
+    entry, review = context.golden_run.entry, context.review
+    notes = (*review.replacements, *([_QUANTISED] if context.has_quantised_reference else ()))
+    return Goldens(entry.folder, entry.digest, entry.cached, context.reference_digest, notes, review=review)

@@ -10,7 +10,7 @@ import numpy as np
 
 from goldrun.checks.gates import DEFAULT_DISTANCE, DISTANCE, breach, limits_for, settings_for
 from goldrun.checks.outputs.choices import Restated, Restater
-from goldrun.checks.outputs.near_ties import NearTies, choices_behind
+from goldrun.checks.outputs.near_ties import NearTies, choices_behind, may_tie
 from goldrun.checks.outputs.plain import Judgement, is_integral, judge_plainly
 from goldrun.checks.outputs.precisions import Precisions
 from goldrun.checks.outputs.reals import MOST_VALUES, RealJudge
@@ -96,7 +96,8 @@ class OutputJudge:
         network = reference.network_for(sample)
         numeric = (name for name, x in actual.items() if x.dtype.kind in "biuf" and math.prod(x.shape) <= MOST_VALUES)
         behind = [name for name in numeric if name in network.producers and choices_behind(network, [name])]
-        if not (failing := [name for name in failing if name in behind]):
+        failing = [name for name in failing if name in behind]
+        if not (failing and may_tie(network, reference.feed(sample), failing)):
             return {}
         precision, settings = self.precisions.of(failing[0]), settings_for(self.gates, failing[0])
         margin = settings.get("tie_margin", settings.get(DISTANCE) or DEFAULT_DISTANCE[precision]) or 0

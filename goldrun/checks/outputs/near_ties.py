@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from goldrun.checks.outputs.parts import root_mean_square
 from goldrun.models.evaluation import evaluate, nodes_between
-from goldrun.models.network import CHOICES, CLIPS, MOVES, PICKS, ROUNDINGS, SELECTIONS, Network
+from goldrun.models.network import CHOICES, CLIPS, MOVES, PICKS, PRODUCTS, ROUNDINGS, SELECTIONS, Network
 from goldrun.schemas.graphs import Node, ReplayError
 
 Values = NDArray[Any]
@@ -37,6 +37,15 @@ def choices_behind(network: Network, outputs: Collection[str]) -> list[Node]:
         if node.op_type in CHOICES | FILTERS and node.attributes.get("to") not in _FLOAT_TYPES
         if node.outputs[0] not in network.fixed and node.outputs[0] not in network.shape_tensors
     ]
+
+
+def may_tie(network: Network, feed: Mapping[str, Any], outputs: Collection[str]) -> bool:
+    """Tells without an inference whether any choice can rest on real numbers, as those of a mask of tokens do not."""
+    choices = choices_behind(network, outputs)
+    scores = {name for node in choices for name in node.reads} - network.fixed
+    if any(node.op_type in PRODUCTS | FILTERS for node in (*choices, *nodes_between(network.graph, (), scores))):
+        return True
+    return any(values.dtype.kind == "f" for values in evaluate(network.graph, feed, scores).values())
 
 
 def _chosen(node: Node, results: Mapping[str, Values], shape: tuple[int, ...]) -> NDArray[np.bool_]:

@@ -18,7 +18,7 @@ from goldrun.devices.findings import ExaminedDevice, Finding, attempt, enough_sp
 from goldrun.devices.kinds import open_site
 from goldrun.devices.site import DeviceSite
 from goldrun.runtimes.checkup import CUDA, CUDA_LIBRARIES
-from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.context import open_context
 from goldrun.schemas.config.cases import Case, expand_cases, load_document
 from goldrun.schemas.config.root import CommandGolden
 from goldrun.schemas.errors import DeviceError, GoldrunError, ServerError
@@ -70,7 +70,7 @@ def _check_link(site: DeviceSite) -> str:
     if (folder / "echo").read_bytes() != b"1":
         raise DeviceError("A file came back altered. Check the device's push and pull.")
     facts = site.attempt(site.board.facts)
-    return ", ".join(facts[key] for key in ("host", "os", "architecture", "gpu") if key in facts)
+    return ", ".join(facts[key] for key in ("phone", "chip", "host", "os", "architecture", "gpu") if key in facts)
 
 
 def _shell(site: DeviceSite, script: str, *arguments: str) -> str:
@@ -94,7 +94,7 @@ def _temperature(site: DeviceSite) -> str:
 
 
 def _reference_program(case: Case, golden: CommandGolden, store: Store, scratch: Path) -> str:
-    context = CaseContext(Case(case.device, {}, case.config.model_copy(update={"samples": 1})), store)
+    context = open_context(Case(case.device, {}, case.config.model_copy(update={"samples": 1})), store)
     inputs = prepare_inputs(context.input_plan, context.config.seed, store.cache)
     made = command_goldens(golden, context.config, inputs, context.facts, Cache(scratch / "cache"), scratch)
     return f"wrote {', '.join(made.outputs or ())}"
@@ -123,9 +123,8 @@ def _model_mb(case: Case) -> float:
 
 def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, needed: bool) -> Iterator[Finding]:
     name, config = cases[0].device, cases[0].config
-    impatient = config.devices[name].model_copy(
-        update={"retries": 0, "recover": [], "wait_s": 5, "cool_down_s": 0, "cool_down_c": None}
-    )
+    at_once = {"cool_down_s": 0, "cool_down_c": None, "cool_down_status": None}
+    impatient = config.devices[name].model_copy(update={"retries": 0, "recover": [], "wait_s": 5} | at_once)
     case = Case(name, {}, config.model_copy(update={"devices": {name: impatient}}))
     with open_site(case, scratch, scratch / "logs") as site:
         yield (link := attempt(f"{name}: link", lambda: _check_link(site)))
@@ -134,7 +133,7 @@ def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, neede
             yield attempt(f"{name}: free disk", lambda: _device_space(site, needed_mb))
             if config.devices[name].cool_down_c is not None:
                 yield attempt(f"{name}: temperature", lambda: _temperature(site))
-        checkups = [checkup_of(CaseContext(each, store)) for each in cases]
+        checkups = [checkup_of(open_context(each, store)) for each in cases]
         distinct = {
             (checkup.title, checkup.identity): (checkup, each) for checkup, each in zip(checkups, cases, strict=True)
         }
@@ -154,7 +153,7 @@ def _examine_device(cases: Sequence[Case], store: Store, scratch: Path, *, neede
                 subject, check = site.device.check_profiler()
                 yield attempt(f"{name}: {subject}", check, needed=checkups[0].has_profiler)
             yield from examine_counters(
-                site, cases, in_app=CaseContext(cases[0], store).app.capabilities.counts_in_process
+                site, cases, in_app=open_context(cases[0], store).app.capabilities.counts_in_process
             )
         needs = {title for checkup in checkups for title in checkup.needs}
         checks = {CUDA: lambda: _gpu(site)} | {

@@ -8,7 +8,7 @@ import numpy as np
 from goldrun.data.prepare import prepare_inputs
 from goldrun.devices.site import DeviceSite
 from goldrun.runtimes.checkup import Checkup, ExaminedRuntime, TinyApp, tiny_model
-from goldrun.runtimes.context import CaseContext
+from goldrun.runtimes.context import CaseContext, open_context
 from goldrun.schemas.config.cases import Case
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import DeviceError
@@ -45,7 +45,7 @@ class Rehearsal:
                 {"name": "trial", "app": app, "inputs": {"x": x}, "golden": {"path": scratch}}
             )
             config, store = small.model_copy(update={"devices": config.devices}), Store(scratch / "store")
-        self._context = CaseContext(Case(case.device, {}, config), store)
+        self._context = open_context(Case(case.device, {}, config), store)
         self._built: tuple[Build, InputSet] | None = None
 
     @property

@@ -39,6 +39,19 @@ def _spectrogram(settings: Settings, rate: int) -> LogMel | None:
     return LogMel(settings.get("feature_size", 80), settings.get("n_fft", 400), settings.get("hop_length", 160), rate)
 
 
+def as_heard(wave: NDArray[Any], slot: Slot, *, normalises: bool) -> NDArray[Any]:
+    """Scales a wave as the model takes it."""
+    if normalises:
+        wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
+    return np.clip(wave, -1, 1) * _FULL_SCALE if slot.dtype.kind == "i" else wave
+
+
+def rate_inputs(others: Sequence[TensorSpec], dims: Mapping[str, int], rate: int, path: Path) -> dict[str, SampleFiles]:
+    """Fills the inputs that tell the model the sampling rate."""
+    slots = (Slot.of(each, dims, 0, "int64", "a rate") for each in others if each.name.lower() in _RATE_INPUTS)
+    return {each.name: SampleFiles([each.filled(np.array(rate))], [path], shared=True, recipe=rate) for each in slots}
+
+
 def read_audio(
     path: Path, spec: TensorSpec, given: InputConfig, others: Sequence[TensorSpec], dims: Mapping[str, int]
 ) -> dict[str, SampleFiles]:
@@ -59,12 +72,8 @@ def read_audio(
         return fixed or (chunk if chunk and clip.start else clip.length)
 
     def values(clip: Clip) -> NDArray[Any]:
-        wave = clip.wave()
-        if normalises:
-            wave = (wave - wave.mean()) / np.sqrt(wave.var() + 1e-7)
+        wave = as_heard(clip.wave(), slot, normalises=normalises)
         wave = np.pad(wave, (0, length(clip) - len(wave)))
-        if slot.dtype.kind == "i":
-            wave = np.clip(wave, -1, 1) * _FULL_SCALE
         return slot.filled(mel.of(wave) if mel else wave)
 
     def sound(clip: Clip) -> LazyArray:
@@ -83,7 +92,4 @@ def read_audio(
         if is_mask(other) and "decoder" not in other.name:
             mask_slot = Slot.of(other, dims, 1, "int64", "a mask")
             found[other.name] = SampleFiles([mask(mask_slot, clip) for clip in listed], paths, names, recipe=recipe)
-        elif other.name.lower() in _RATE_INPUTS:
-            constant = Slot.of(other, dims, 0, "int64", "a rate").filled(np.array(rate))
-            found[other.name] = SampleFiles([constant], paths[:1], shared=True, recipe=rate)
-    return found
+    return found | rate_inputs(others, dims, rate, paths[0])

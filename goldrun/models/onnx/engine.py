@@ -16,6 +16,9 @@ _UNREADABLE = ("optional", "sparse", "seq(tensor(bfloat16", "float8", "float4", 
 
 
 class Engine:
+    #: The arrays that it returns stay as they are in the next inference.
+    outputs_last = True
+
     def __init__(self, request: dict[str, Any]) -> None:
         self.request = request
 

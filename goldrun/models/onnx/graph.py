@@ -1,23 +1,22 @@
 """An ONNX model's graph. Its nodes run all together on ONNX Runtime, unoptimised, or one at a time."""
 
-import json
-import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import AttributeProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from goldrun.models.onnx import MODEL_FILE
 from goldrun.models.onnx.calls import Call, Dialect, declared
-from goldrun.models.onnx.facts import has_external_weights
-from goldrun.models.onnx.implementations import Implementations
+from goldrun.models.onnx.implementations import Implementations, optimised
 from goldrun.models.onnx.inlining import open_up
 from goldrun.models.onnx.modules import Origin, Origins
+from goldrun.models.onnx.on_host import host_loading, run_runner
 from goldrun.models.onnx.review import Reviewer
 from goldrun.models.onnx.sizes import find_sizes, sizes_node_by_node
 from goldrun.models.onnx.variants import closest_variant
@@ -31,15 +30,12 @@ from goldrun.models.onnx.walking import (
     split_turns,
 )
 from goldrun.models.recipe import recipe_of
-from goldrun.runner.host import REQUEST_FILE, read_result, tensors_in
-from goldrun.schemas.errors import BuildError, UnrunnableError
+from goldrun.runner.host import tensors_in
 from goldrun.schemas.executions import Dump, Exported
 from goldrun.schemas.graphs import Node, Piece, ReplayError, Review, Size, UnknownWork, Variant
 from goldrun.schemas.records import Batch, RawDumps
-from goldrun.system.process import run_process
 from goldrun.tensors.names import matches
 
-_RUNNER = "from goldrun.runner.main import main; main()"
 _SIMPLE = (AttributeProto.INT, AttributeProto.INTS, AttributeProto.STRING)
 
 
@@ -116,33 +112,19 @@ class OnnxGraph:
     def _dump(
         self, exported: Exported, request: Dump, further: Sequence[int], folder: Path, timeout_s: float, singly: bool
     ) -> RawDumps:
-        recipe, batch, path = recipe_of(exported.build), request.batch, exported.path
+        recipe, batch = recipe_of(exported.build), request.batch
         wanted = tuple(exported.facts.tensors) if batch.tensors is None else batch.tensors
         tensors = list(dict.fromkeys(point.tensor for point in recipe.points_for(wanted).values()))
         asked = {
+            **host_loading(exported, self._trust, singly=singly),
             "mode": "dump",
-            "engine": "goldrun.models.onnx.singly" if singly else "goldrun.models.onnx.engine",
-            "model": str(path),
-            "trust": self._trust,
-            # The engine must write nothing beside a model in the cache, so it is told where the weights are.
-            "has_weight_files": False,
-            "weights_folder": str(path.parent) if has_external_weights(path) else None,
             "inputs": str(request.inputs.folder),
-            "outputs": recipe.outputs,
             "tensors": tensors,
             "suffixes": output_suffixes(tensors),
             "dump_samples": batch.samples,
             "output_samples": list(further),
         }
-        folder.mkdir(exist_ok=True)
-        (folder / REQUEST_FILE).write_text(json.dumps(asked))
-        result = run_process([sys.executable, "-Pc", _RUNNER], cwd=folder, timeout_s=timeout_s)
-        if result.exit_code:
-            advice = "\nIf it needs longer, raise profile.timeout_s." if result.timed_out else ""
-            problem = f"The execution on the host, for the goldens, {result.complaint()}{advice}"
-            is_refusal = result.exit_code == 1 and not (result.timed_out or singly)
-            raise (UnrunnableError if is_refusal else BuildError)(problem).with_log("golden", result.output)
-        return recipe.as_source(tensors_in(folder, read_result(folder)), wanted)
+        return recipe.as_source(tensors_in(folder, run_runner(asked, folder, timeout_s, singly=singly)), wanted)
 
     def compute(
         self, request: Dump, further_samples: Sequence[int], folder: Path, timeout_s: float, *, singly: bool = False
@@ -160,18 +142,25 @@ class OnnxGraph:
         )
         return replace(dumps, tensors=(*dumps.tensors, *rest.tensors))
 
+    def _model_of(
+        self, indices: Sequence[int], inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]
+    ) -> onnx.ModelProto:
+        names = dict.fromkeys(name for index in indices for name in self.nodes[index].reads if name in self.weights)
+        nodes, stored = [self._model.graph.node[index] for index in indices], [self.weights[name] for name in names]
+        return self._dialect.model_of(helper.make_graph(nodes, "piece", inputs, outputs, stored))
+
     def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
-        weights = dict.fromkeys(
-            name for index in piece.nodes for name in self.nodes[index].reads if name in self.weights
-        )
         *inputs, output = (declared(name, values[name], with_shape=True) for name in (*piece.inputs, piece.tensor))
-        nodes, stored = (
-            [self._model.graph.node[index] for index in piece.nodes],
-            [self.weights[name] for name in weights],
-        )
-        graph = helper.make_graph(nodes, "piece", inputs, [output], stored)
-        onnx.save(self._dialect.model_of(graph), folder / MODEL_FILE)
+        onnx.save(self._model_of(piece.nodes, inputs, [output]), folder / MODEL_FILE)
         return folder / MODEL_FILE
+
+    def fused(
+        self, nodes: Sequence[Node], example: Mapping[str, Any], wanted: Sequence[str]
+    ) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        if not all(isinstance(values, np.ndarray) for values in example.values()):
+            raise ReplayError("Only tensors go into fused nodes.")
+        inputs = [declared(name, values) for name, values in example.items()]
+        return optimised(self._model_of([x.index for x in nodes], inputs, [ValueInfoProto(name=x) for x in wanted]))
 
     def _call(self, node: Node, values: Mapping[str, Any]) -> Call:
         return Call.of(self._model.graph.node[node.index], values, self._dialect)

@@ -1,6 +1,7 @@
 """Runs single nodes on ONNX Runtime or on the standard's reference, whichever is right about each."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -25,14 +26,36 @@ def _brief(error: Exception) -> ReplayError:
     return ReplayError(" ".join(str(error).split())[-200:] or type(error).__name__)
 
 
-def _open(model: onnx.ModelProto, rounded_to: str | None) -> Any:
+def _options(model: onnx.ModelProto) -> Any:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     # There are dozens of sessions. None may keep memory or a core to itself.
     options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 0 if model.graph.node[0].op_type in PRODUCTS else 1
+    options.intra_op_num_threads = 0 if any(node.op_type in PRODUCTS for node in model.graph.node) else 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def optimised(model: onnx.ModelProto) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+    """Returns a function that runs the model with every optimisation. Both raise ReplayError."""
+    inputs, outputs = ([each.name for each in side] for side in (model.graph.input, model.graph.output))
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), _options(model), ["CPUExecutionProvider"])
+    except Exception as error:  # The runtime raises all kinds.
+        raise _brief(error) from error
+
+    def run(values: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(zip(outputs, session.run(None, {x: np.asarray(values[x]) for x in inputs}), strict=True))
+        except Exception as error:
+            raise _brief(error) from error
+
+    return run
+
+
+def _open(model: onnx.ModelProto, rounded_to: str | None) -> Any:
+    options = _options(model)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if rounded_to:
         from goldrun.models.onnx.rounding import rounded_throughout
 

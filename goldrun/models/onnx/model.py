@@ -4,8 +4,8 @@ import functools
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,15 +17,19 @@ from goldrun.models.modules import results_of
 from goldrun.models.onnx import KEPT_FILE, MODEL_FILE, SCHEME_FILE, WEIGHT_BITS
 from goldrun.models.onnx.facts import load_model
 from goldrun.models.onnx.graph import OnnxGraph
+from goldrun.models.onnx.on_host import host_loading, run_runner
 from goldrun.models.onnx.quantised import dump_points
 from goldrun.models.onnx.unfolding import write_unfolded
 from goldrun.models.recipe import RECIPE_FILE, DumpPoint, Recipe, recipe_of
+from goldrun.runner.host import read_stepped
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import Export
 from goldrun.schemas.errors import BuildError, ConfigError
-from goldrun.schemas.executions import Exported, Form, View
+from goldrun.schemas.executions import Exported, Form, Stepped, View
+from goldrun.schemas.interfaces import Model
+from goldrun.schemas.looping import Steps
 from goldrun.schemas.quantisation import Scheme
-from goldrun.schemas.records import Build, Entry, ModelFacts
+from goldrun.schemas.records import Build, Entry, InputSet, ModelFacts
 from goldrun.store.cache import Cache
 from goldrun.system.hashing import digest_of, file_digest
 from goldrun.system.process import run_process
@@ -126,6 +130,15 @@ class OnnxModel:
         """Any float16 in the model is widened first."""
         unfolded, whole = (self.export(Form("fp32", unfolded=is_unfolded)) for is_unfolded in (True, False))
         return OnnxGraph(unfolded.path, (unfolded, whole), self._view.trust)
+
+    def run_steps(
+        self, parts: Mapping[str, Model], inputs: InputSet, request: Steps, folder: Path, *, singly: bool = False
+    ) -> Stepped:
+        exports, view = {name: each.export(Form("fp32")) for name, each in parts.items()}, self._view
+        loadings = {name: host_loading(each, view.trust, singly=singly) for name, each in exports.items()}
+        asked = {"mode": "steps", "inputs": str(inputs.folder), "parts": loadings, "steps": asdict(request)}
+        result = run_runner(asked, folder, max(view.timeout_s, view.build_timeout_s), singly=singly)
+        return read_stepped(folder, result, request)
 
     def export(self, form: Form, taps: Sequence[str] = ()) -> Exported:
         if form.format != "onnx":

@@ -7,6 +7,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from goldrun.models.weight_codes import channel_axis, codes_and_steps
+
 
 @dataclass(frozen=True)
 class NodeQuantiser:
@@ -36,14 +38,11 @@ class NodeQuantiser:
 
     def weight_codes(self, values: NDArray[Any], axis: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Returns the integers, and the step for each index of the axis."""
-        largest = np.abs(values).max(tuple(each for each in range(values.ndim) if each != axis), keepdims=True)
-        steps = np.where(largest > 0, largest / (2 ** (self.weight_bits - 1) - 1), 1).astype(np.float32)
-        return np.rint(values / steps).astype(np.int8), steps.ravel()
+        codes, steps = codes_and_steps(values, axis, self.weight_bits)
+        return codes.astype(np.int8), steps.astype(np.float32).ravel()
 
     def store_weights_as_codes(self, values: NDArray[Any]) -> None:
-        kind = self.node.op_type
-        is_first = kind == "Conv" or (kind == "Gemm" and bool(self.node.attributes.get_int("transB")))
-        axis = 0 if is_first else 1 if kind == "ConvTranspose" else values.ndim - 1
+        axis = channel_axis(self.node.op_type, values.ndim, is_transposed=bool(self.node.attributes.get_int("transB")))
         codes, steps = self.weight_codes(values, axis)
         stored = {"weights": codes, "scales": steps, "zeros": np.zeros(steps.size, np.int8)}
         added = self.new_node("DequantizeLinear", "weights", [self.store(*pair) for pair in stored.items()], axis=axis)

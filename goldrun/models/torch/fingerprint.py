@@ -20,6 +20,8 @@ _PLAIN = (bool, int, float, complex, str, bytes, type(None), torch.dtype, np.gen
 _DEPTH = 5
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LIBRARIES = ("torch", "goldrun")
+#: Transformers keeps Python's own hash of its generation settings here, which differs in every process.
+_SALTED = "_original_object_hash"
 
 
 def _content(value: Any, depth: int = _DEPTH) -> Any:
@@ -31,7 +33,7 @@ def _content(value: Any, depth: int = _DEPTH) -> Any:
     if not depth or isinstance(value, torch.nn.Module | ModuleType | type):
         return getattr(value, "__qualname__", type(value).__qualname__)
     if isinstance(value, Mapping):
-        return [(_content(key, 0), _content(each, depth - 1)) for key, each in value.items()]
+        return [(_content(key, 0), _content(each, depth - 1)) for key, each in value.items() if key != _SALTED]
     if isinstance(value, list | tuple):
         return [_content(each, depth - 1) for each in value]
     if isinstance(value, set | frozenset):

@@ -16,6 +16,8 @@ class Loaded:
         """`known` are the inputs that the model is usually given, where its source tells their types and shapes."""
         self.module, self.known = module, list(known)
         self.root_type = type(module).__name__
+        #: These are the names of its outputs, where they are known before it is given a sample.
+        self.returns: list[str] = []
 
     @property
     def parameters(self) -> list[inspect.Parameter]:

@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import PackageNotFoundError, version
 from math import prod
 from pathlib import Path
@@ -12,16 +12,19 @@ from typing import Any, ClassVar
 from pydantic import TypeAdapter
 
 from goldrun.models.signatures import other_kind_of_file
+from goldrun.models.torch.examples import made_up_calls
 from goldrun.models.torch.graph import TorchGraph
 from goldrun.models.torch.operators import node_of
 from goldrun.models.torch.process import Origin, worker
 from goldrun.models.torch.recording import Recording
+from goldrun.runner.host import read_stepped
 from goldrun.schemas.config.document import Key
 from goldrun.schemas.config.fields import HUB_PREFIX, HUB_REPOSITORY, Export, function_in
 from goldrun.schemas.config.plugins import MODELS, class_of
 from goldrun.schemas.errors import ConfigError, InputError, first_few, suggest
-from goldrun.schemas.executions import Dump, Exported, Form, View
+from goldrun.schemas.executions import Dump, Exported, Form, Stepped, View
 from goldrun.schemas.interfaces import Model
+from goldrun.schemas.looping import MAIN, Steps
 from goldrun.schemas.records import Entry, InputSet, ModelFacts, Operator, RawDumps
 from goldrun.schemas.tensors import RawTensor, TensorSpec
 from goldrun.store.cache import Cache
@@ -46,6 +49,13 @@ class _Card:
     #: It has `*args` or `**kwargs`.
     takes_any: bool
     known: list[TensorSpec]
+    #: A decoder has the inputs and the outputs' names of each of its parts, and the card is that of one `part`.
+    parts: dict[str, tuple[list[TensorSpec], list[str]]] = field(default_factory=dict)
+    part: str = MAIN
+
+    def of_part(self, part: str) -> "_Card":
+        names = [spec.name for spec in self.parts[part][0]]
+        return replace(self, arguments=names, required=names, takes_any=False, known=self.parts[part][0], part=part)
 
 
 _STORED_CARD = TypeAdapter(_Card)
@@ -107,13 +117,24 @@ class TorchModel:
         if Path(str(self._source)).name == self.file_name:
             return _STORED_CARD.validate_json(Path(str(self._source)).read_bytes())
         _ = self.tools
-        origin = Origin(self._located(), self._view.trust_remote_code)
+        origin = Origin(self._located(), self._view.trust_remote_code, self._view.generates)
         log.info("loading %s", origin.source if origin.source.startswith(HUB_PREFIX) else Path(origin.source).name)
         found = self._as_mistake(lambda: worker.load(origin, self._view.build_timeout_s))
-        return _STORED_CARD.validate_python(found | {"origin": origin})
+        card = _STORED_CARD.validate_python(found | {"origin": origin})
+        return card.of_part(MAIN) if card.parts else card
+
+    def parts(self) -> dict[str, str]:
+        return {part: str(self._saved(self._card.of_part(part))[1]) for part in self._card.parts if part != MAIN}
+
+    def ports(self) -> tuple[list[TensorSpec], list[TensorSpec]]:
+        inputs, outputs = self._card.parts[self._card.part]
+        return inputs, [TensorSpec(name, "float32", None) for name in outputs]
 
     def fixed(self) -> tuple[Entry, Path]:
-        content = _STORED_CARD.dump_json(self._card)
+        return self._saved(self._card)
+
+    def _saved(self, card: _Card) -> tuple[Entry, Path]:
+        content = _STORED_CARD.dump_json(card)
 
         def make(folder: Path) -> None:
             (folder / self.file_name).write_bytes(content)
@@ -123,6 +144,8 @@ class TorchModel:
 
     def _ask(self, method: str, timeout_s: float | None = None, **arguments: Any) -> Any:
         card, limit_s = self._card, timeout_s or self._view.build_timeout_s
+        if card.parts and method != "run_steps":
+            method, arguments = "on_part", {"part": card.part, "request": method, "arguments": arguments}
         return self._as_mistake(lambda: worker.ask(card.origin, card.digest, limit_s, method, **arguments))
 
     def _arguments_for(self, names: Sequence[str]) -> dict[str, str]:
@@ -164,11 +187,14 @@ class TorchModel:
 
     @functools.cached_property
     def _names(self) -> dict[str, Any]:
+        return self._names_for(self._samples.names)
+
+    def _names_for(self, inputs: Sequence[str]) -> dict[str, Any]:
         """Says which argument each input is, and which outputs the model that it is held against has."""
         export = self._view.export()
         arguments = self._arguments_for([each.name for each in export.inputs]) if export else {}
         return {
-            "arguments": [(name, arguments.get(name, name)) for name in self._samples.names],
+            "arguments": [(name, arguments.get(name, name)) for name in inputs],
             "outputs": [(each.name, each.shape) for each in export.outputs] if export else None,
         }
 
@@ -177,7 +203,7 @@ class TorchModel:
 
     @property
     def _key_of_work(self) -> str:
-        return digest_of(self._card.digest, self.tools, _code_digest(), self._names)
+        return digest_of(self._card.digest, self._card.part, self.tools, _code_digest(), self._names)
 
     @functools.cached_property
     def _recorded(self) -> tuple[Entry, Recording]:
@@ -239,13 +265,32 @@ class TorchModel:
         saved = self._ask("compute", timeout_s, binding=binding, folder=str(folder), **samples)
         return RawDumps(tuple(RawTensor(name, sample, folder / file) for name, sample, file in saved))
 
+    def run_steps(
+        self, parts: Mapping[str, Model], inputs: InputSet, request: Steps, folder: Path, *, singly: bool = False
+    ) -> Stepped:
+        """One worker holds all the parts."""
+        names = self._names_for([port.name for port in request.script.parts[MAIN].inputs])
+        timeout_s = max(self._view.timeout_s, self._view.build_timeout_s)
+        places = {"inputs": str(inputs.folder), "folder": str(folder)}
+        return read_stepped(
+            folder, self._ask("run_steps", timeout_s, names=names, asked=asdict(request), **places), request
+        )
+
+    @functools.cached_property
+    def _examples(self) -> InputSet:
+        """It is exported for these samples. No real call of a decoder has every open size above 1, so it makes some."""
+        if self._card.parts:
+            return made_up_calls(self._card.known, self._kept)
+        return self._view.examples() if self._view.examples else self._inputs
+
     def graph(self) -> TorchGraph:
         return self.graph_type(self._recorded[1], self._files, self._run_eagerly)
 
     def _sizes(self) -> tuple[int, dict[str, list[int]], object]:
         """Returns the sample to export with, the axes on which samples differ, and that sample's types and shapes."""
-        tensors, varying = self._samples.tensors.values(), dict[str, list[int]]()
-        for name in self._samples.names:
+        examples = TensorFolder.read(self._examples.folder)
+        tensors, varying = examples.tensors.values(), dict[str, list[int]]()
+        for name in examples.names:
             shapes = {each.shape for each in tensors if each.name == name}
             if axes := [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]:
                 varying[name] = axes
@@ -262,7 +307,7 @@ class TorchModel:
         """Returns the cache's entry for an export, and its key. `write` gets its folder and the worker's arguments."""
         _ = self._recorded  # It refuses a model in training mode.
         sample, varying, example = self._sizes()
-        arguments = {"binding": self._binding(self._inputs), "number": sample, "varying": varying}
+        arguments = {"binding": self._binding(self._examples), "number": sample, "varying": varying}
         key = digest_of(self._key_of_work, varying, example, file)
         return self._kept.get(
             "export", key, lambda folder: write(folder, arguments | {"path": str(folder / file)})

@@ -30,6 +30,8 @@ class Origin:
 
     source: str
     trust_remote_code: bool
+    #: It is loaded as a decoder, with its parts.
+    generates: bool = False
 
 
 class _Connection:

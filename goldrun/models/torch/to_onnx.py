@@ -26,11 +26,26 @@ def place_of_node(error: BaseException, program: Any) -> str | None:
     return None
 
 
+def _converted(program: Any) -> Any:
+    """The exporter's own attention has other strides than the traced one, which a view of its result may not suit."""
+    try:
+        return torch.onnx.export(program, optimize=False, verbose=False)
+    except torch.onnx.OnnxExporterError as error:
+        if "Cannot view a tensor" not in f"{error} {error.__cause__}":
+            raise
+    graph, aten = program.graph, torch.ops.aten
+    for node in [node for node in graph.nodes if node.target in (aten.view.default, aten.reshape.default)]:
+        with graph.inserting_before(node):
+            copy = graph.call_function(aten.clone.default, node.args[:1], {"memory_format": torch.contiguous_format})
+        copy.meta = node.args[0].meta | {"val": node.args[0].meta["val"].contiguous()}
+        node.update_arg(0, copy)
+    program.graph_module.recompile()
+    return torch.onnx.export(program, optimize=False, verbose=False)
+
+
 def write_onnx(program: Any, inputs: Sequence[str], outputs: Sequence[str], path: Path) -> None:
     """PyTorch's own optimiser would fold normalisations into convolutions, which any runtime does by itself."""
-    converted = torch.onnx.export(program, optimize=False, verbose=False)
-    assert converted
-    model = converted.model
+    model = _converted(program).model
     common.InlinePass()(model)
     onnxscript.optimizer.fold_constants(model, onnx_shape_inference=True)
     ir.passes.Sequential(

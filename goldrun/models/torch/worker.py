@@ -22,13 +22,17 @@ from goldrun.models.torch.calls import as_array, as_tensor
 from goldrun.models.torch.eager import Eager, Sample
 from goldrun.models.torch.fingerprint import fingerprint
 from goldrun.models.torch.flat import FlatProgram, nodes_of_tensors
+from goldrun.models.torch.loaded import Loaded
 from goldrun.models.torch.loading import load
 from goldrun.models.torch.places import place_of_error
 from goldrun.models.torch.saved import SavedProgram
 from goldrun.models.torch.to_program import write_flat, write_tapped
 from goldrun.models.torch.training import refuse_training, to_evaluation_mode
+from goldrun.runner import Refusal
+from goldrun.runner.steps import Stepper
 from goldrun.schemas.config.fields import function_in
-from goldrun.schemas.errors import GoldrunError
+from goldrun.schemas.errors import GoldrunError, InputError
+from goldrun.schemas.looping import MAIN
 from goldrun.system.hashing import file_digest
 from goldrun.tensors.manifest import TensorFolder, operand
 
@@ -51,7 +55,7 @@ def _sample(binding: Binding, number: int) -> Sample:
 class Worker:
     """Each method is a request, of which `load` comes first."""
 
-    def load(self, source: str, trust_remote_code: bool) -> dict[str, Any]:
+    def load(self, source: str, trust_remote_code: bool, generates: bool = False) -> dict[str, Any]:
         function = function_in(source)
         with blaming("the model cannot be loaded", lambda error: place_of_error(error, None)):
             loaded = load(source, trust_remote_code=trust_remote_code)
@@ -59,13 +63,47 @@ class Worker:
             digest = file_digest(Path(source)) if is_program else fingerprint(loaded.module, function and function[0])
         self._training, self._eager = to_evaluation_mode(loaded.module), Eager(loaded)
         named = [each for each in loaded.parameters if "VAR" not in each.kind.name]
+        self._parts = self._decoder_parts(loaded) if generates else {}
+        parts = {name: each._eager.loaded for name, each in self._parts.items()}
         return {
             "digest": digest,
+            "parts": {name: (list(map(asdict, each.known)), each.returns) for name, each in parts.items()},
             "arguments": [each.name for each in named],
             "required": [each.name for each in named if each.default is inspect.Parameter.empty],
             "takes_any": len(named) < len(loaded.parameters),
             "known": [asdict(each) for each in loaded.known],
         }
+
+    def _decoder_parts(self, loaded: Loaded) -> dict[str, "Worker"]:
+        with blaming("the model cannot be run with a cache", self._eager.place_of):
+            from goldrun.models.torch.generating import parts_of
+
+            parts = parts_of(loaded)
+        workers = {name: Worker() for name in parts}
+        for name, worker in workers.items():
+            worker._training, worker._eager = self._training, Eager(parts[name])
+        return workers
+
+    def on_part(self, part: str, request: str, arguments: Mapping[str, Any]) -> Any:
+        """Answers a request for one part of a decoder."""
+        return getattr(self._parts[part], request)(**arguments)
+
+    def run_steps(self, names: Binding, inputs: str, asked: dict[str, Any], folder: str) -> dict[str, Any]:
+        """`names` is a binding without a folder. An input that it leaves out is the argument of its own name."""
+
+        def call(eager: Eager, arrays: dict[str, Any], wanted: list[str] | None) -> tuple[dict[str, Any], float]:
+            arguments = {name: name for name in arrays} | dict(names["arguments"])
+            sample = Sample(
+                stepper.sample, {x: as_tensor(each) for x, each in arrays.items()}, arguments, names["outputs"]
+            )
+            return {x: as_array(each) for x, each in eager.run(sample).items() if wanted is None or x in wanted}, 0
+
+        callers = {name: functools.partial(call, each._eager) for name, each in (self._parts or {MAIN: self}).items()}
+        stepper = Stepper(asked, Path(inputs), callers, Path(folder))
+        try:
+            return stepper.run()
+        except Refusal as refusal:
+            raise InputError(str(refusal)) from refusal
 
     def record(self, binding: Binding, number: int, folder: str) -> None:
         self._eager.run(sample := _sample(binding, number))  # What a model works out once and keeps is now a constant.

@@ -8,36 +8,62 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 // plotly reads tags in its labels.
 const inert = (text) => String(text).slice(0, 90).replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 const isBroken = (value) => value != null && !Number.isFinite(Number(value));
-const logAxis = (text) => ({ title: { text }, type: "log", exponentformat: "e" });
-
-let library;
-function loadLibrary() {
-  library ??= unpack(document.getElementById("library")).then((code) => document.head.append(element("script", null, code)));
-  return library;
-}
+const logAxis = (text) => ({ title: { text }, type: "log", exponentformat: "e", minorloglabels: "complete" });
 
 const watcher = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) if (isIntersecting) watcher.unobserve(target), target.draw();
 }, { rootMargin: "1500px" });
 
-/** `describe` gives the traces and the layout, when the chart nears the screen and when the theme changes. */
+matchMedia("(prefers-color-scheme: dark)").onchange = () => document.querySelectorAll(".chart").forEach((each) => watcher.observe(each));
+
+/** Hides each label that would overprint another or leave the chart. Its mark still tells of it under the pointer. */
+function thinLabels(holder) {
+  const frame = holder.getBoundingClientRect(), kept = [];
+  const overlap = (a, b) => a.left < b.right + 4 && b.left < a.right + 4 && a.top < b.bottom - 2 && b.top < a.bottom - 2;
+  for (const label of [...holder.querySelectorAll(".textpoint text, .annotation-text")].reverse()) {
+    const box = label.getBoundingClientRect(), fits = box.left >= frame.left && box.right <= frame.right && !kept.some((other) => overlap(box, other));
+    label.style.visibility = fits ? "" : "hidden";
+    if (fits) kept.push(box);
+  }
+}
+
+/** `describe` gets the chart's width and gives its traces and layout, when it nears the screen and when the theme changes. */
 function chart(label, describe, onClick) {
-  const holder = element("div", { class: "chart", role: "img", "aria-label": label });
+  const holder = element("div", { class: onClick ? "chart leads" : "chart", role: "img", "aria-label": label });
   holder.draw = async () => {
     await loadLibrary();
     if (!holder.isConnected) return;
-    const [traces, own] = describe(), axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true };
+    // Under a finger, a swipe must scroll the page.
+    const isFixed = matchMedia("(any-pointer: coarse), (max-width: 700px)").matches;
+    const [traces, own] = describe(holder.clientWidth);
+    const axis = { gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true, fixedrange: isFixed };
     await Plotly.newPlot(holder, traces, {
-      paper_bgcolor: colour("card"), plot_bgcolor: colour("card"), hovermode: "closest",
+      paper_bgcolor: colour("card"), plot_bgcolor: colour("card"), hovermode: "closest", dragmode: isFixed ? false : "zoom",
       font: { color: colour("faint"), family: "system-ui, sans-serif", size: 12 },
-      margin: { l: 60, r: 20, t: 34, b: 44 }, legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-      hoverlabel: { bgcolor: colour("page"), font: { color: colour("text") } },
+      margin: { l: 50, r: 16, t: 34, b: 44 }, legend: { orientation: "h", x: 0, y: 1.06, yanchor: "bottom" },
+      hoverlabel: { bgcolor: colour("page"), font: { color: colour("text") }, align: "left" },
       ...own, xaxis: { ...axis, ...own.xaxis }, yaxis: { ...axis, ...own.yaxis },
-    }, { displayModeBar: false, responsive: true });
+    }, { displayModeBar: false, responsive: true, showTips: false });
+    thinLabels(holder);
+    holder.on("plotly_afterplot", () => thinLabels(holder));
     if (onClick) holder.on("plotly_click", ({ points }) => points[0].customdata != null && onClick(points[0].customdata));
   };
   watcher.observe(holder);
   return holder;
+}
+
+/** Puts new content in a place that may hold charts, which the library must be told to let go of. */
+function replaceContent(place, ...parts) {
+  for (const each of place.querySelectorAll(".js-plotly-plot")) Plotly.purge(each);
+  place.replaceChildren(...parts.flat().filter(Boolean));
+}
+
+/** A range with room around the values. It passes neither 0 nor, for a figure that `endsAtOne`, 1. */
+function rangeAround(values, endsAtOne) {
+  const known = values.filter((value) => value != null && !isBroken(value)), [low, high] = [Math.min(...known), Math.max(...known)];
+  if (!known.length) return undefined;
+  const room = (high - low) / 8 || Math.abs(high) / 20 || 0.05;
+  return [low < 0 ? low - room : Math.max(low - room, 0), endsAtOne && high <= 1 ? Math.min(high + room, 1) : high + room];
 }
 
 const marker = (x, text, y = 1) => ({
@@ -78,13 +104,13 @@ function tradeOffChart({ title, points }, open) {
     return [[...groups, stars].filter((each) => each.x.length), {
       showlegend: true,
       xaxis: { title: { text: "median latency (ms)" }, ...(isWide ? { type: "log", range: [Math.log10(low / 2), Math.log10(high * 2)] } : { range: [Math.max(low - room, 0), high + room] }) },
-      yaxis: isDistance ? logAxis("distance (lower is better)") : { title: { text: title }, tickformat: ".1%" },
+      yaxis: isDistance ? logAxis("distance (lower is better)") : { title: { text: title }, tickformat: ".2~%", range: rangeAround(points.map((each) => each.y), true) },
     }];
   }, open);
 }
 
 function errorChart(tensors, reveal) {
-  const keys = ["relative_euclidean_distance", "local_error", "allowance"];
+  const keys = ["relative_euclidean_distance", "local_error", "allowance", "baseline_distance"];
   const height = onLogScale(tensors.flatMap((row) => keys.map((key) => row[key])));
   const trace = (name, rows, key, style) => ({
     name, x: rows.map((row) => row.position), y: rows.map((row) => height(row[key])), customdata: rows.map((row) => row.tensor),
@@ -98,6 +124,7 @@ function errorChart(tensors, reveal) {
     trace("allowance", having(keys[2]), keys[2], { mode: "lines", line: { color: colour("faint"), width: 1, dash: "dot" } }),
     trace("accumulated error", having(keys[0]), keys[0], { mode, line: { color: colour("first"), width: isLarge ? 1.3 : 2 }, marker: { size: 5 } }),
     trace("local error", having(keys[1]), keys[1], { mode: isLarge ? "markers" : mode, line: { color: colour("second"), width: 1.2, dash: "dash" }, marker: { size: isLarge ? 4 : 5, symbol: "square", color: colour("second") } }),
+    trace("from the old model", having(keys[3]), keys[3], { mode, line: { color: colour("failed"), width: 2, dash: "longdash" }, marker: { size: 6, symbol: "diamond" } }),
     trace("culprit", culprits, keys[1], {
       mode: culprits.length > 5 ? "markers" : "markers+text", text: culprits.map((row) => inert(row.module || row.op)), textposition: "top center",
       textfont: { color: colour("failed"), weight: 700 }, marker: { symbol: "x", size: 14, color: colour("failed") },
@@ -147,20 +174,4 @@ function rooflineChart(operators, { peak_flops: peak, peak_bandwidth: bandwidth 
       };
     }).filter((each) => each.x.length),
   ], { showlegend: true, xaxis: { ...logAxis("operations for each byte"), ...whole }, yaxis: { ...logAxis("GFLOP/s"), ...whole } }]);
-}
-
-function trendChart({ dates, statuses, changes }, figure, title, values) {
-  const steps = changes.filter((each) => each.figure === figure), isDistance = figure === "output_distance";
-  const height = isDistance ? onLogScale(values) : (value) => value, every = Math.ceil(dates.length / 5);
-  const ticks = dates.map((_, index) => index).filter((index) => index % every === 0), isOneDay = dates[0].slice(0, 10) === dates.at(-1).slice(0, 10);
-  const words = ({ before, after }) => (figure === "latency_p50_ms" ? `${after > before ? "+" : ""}${share(after / before - 1)}` : `${number(before)} → ${number(after)}`);
-  return chart(`${title} over time`, () => [[{
-    mode: "lines+markers", y: values.map(height), line: { color: colour("line") }, hoverinfo: "text",
-    hovertext: values.map((value, index) => `${dates[index]}: ${number(value, 4)}, ${statuses[index]}`),
-    marker: { size: 7, symbol: statuses.map((each) => SYMBOLS[each]), color: statuses.map((each) => colour(each === "passed" ? "first" : each)) },
-  }], {
-    xaxis: { tickvals: ticks, ticktext: ticks.map((index) => (isOneDay ? dates[index].slice(11) : dates[index].slice(0, 10))) },
-    yaxis: isDistance ? logAxis(title) : { title: { text: inert(title) } },
-    ...marked(steps.map((step) => marker(step.index - 0.5, `${dates[step.index].slice(0, 10)}: ${words(step)}`))),
-  }]);
 }

@@ -5,16 +5,29 @@ const highlighted = (text, isMarked) => (isMarked ? element("mark", null, text) 
 
 function taskSection({ kind, reading, figures }) {
   const between = (ends) => (ends ? `${number(ends[0], 4)} to ${number(ends[1], 4)}` : "");
-  const isLabelled = figures.some((each) => each.golden != null), kept = (cells) => (isLabelled ? cells : cells.slice(0, 3));
-  const row = (tag, [name, ...cells]) => element("tr", null, element(tag, null, name), cells.map((text) => element(tag, { class: "number" }, text)));
-  const cellsOf = ({ name, meaning, actual, golden, value, change }) => [
-    [name, " ", element("small", null, meaning ?? "")], number(actual, 5), between(value),
-    ...(golden == null ? ["", "", ""] : [number(golden, 5), number(actual - golden), between(change)]),
+  const columns = [
+    { title: "figure", kind: "name", show: (row) => [row.name, " ", element("small", null, row.meaning ?? "")] },
+    numeric("device", "actual", (value) => number(value, 5)), numeric("95% interval", "value", between),
+    ...(figures.some((each) => each.golden != null) ? [
+      numeric("golden", "golden", (value) => number(value, 5)),
+      { title: "change", kind: "number", show: (row) => number(row.golden == null ? null : row.actual - row.golden) },
+      numeric("its 95% interval", "change", between),
+    ] : []),
   ];
   return section("task", `Answers: ${kind}`, hint(`They were read from ${reading}. An interval says where the figure would lie on more data of the same kind.`),
-    element("div", { class: "scroll" }, element("table", null,
-      element("thead", null, row("th", kept(["figure", "device", "95% interval", "golden", "change", "95% interval"]))),
-      element("tbody", null, figures.map((each) => row("td", kept(cellsOf(each))))))));
+    plainTable(columns, figures));
+}
+
+function sampleSection(data) {
+  const rows = samplesOf(data), columns = [
+    numeric("#", "sample"), ...(data.answers ? [{ title: "sample", key: "name", kind: "name" }] : []),
+    ...(rows.some((row) => row.actual_answer != null) ? [{ title: "golden", key: "golden_answer", kind: "text" }, { title: "device", key: "actual_answer", kind: "text" }] : []),
+    ...(data.answers ? [{ ...numeric("agreement", "score"), rises: true }] : []), numeric("distance", "distance"),
+  ];
+  const filters = data.answers && { "all samples": () => true, "changed answers": (row) => row.changed };
+  return rows.length > 1 && section("every-sample", "Samples", element("details", { open: isRemembered("samples") },
+    element("summary", null, rows.length < data.samples ? `The first ${counted(rows.length, "sample")}` : `All ${counted(rows.length, "sample")}`),
+    pagedTable("samples", rows, columns, { noun: "sample", sort: "-distance", filters, searched: data.answers && ["name", "golden_answer", "actual_answer"] })[0]));
 }
 
 function drawnBox({ corners: [left, top, right, bottom], name, fate }, isCrowded) {

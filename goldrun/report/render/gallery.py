@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from goldrun.report.render.rounding import brief_columns
 from goldrun.report.render.stored import parsed
 from goldrun.schemas.answers import FIGURES
 from goldrun.schemas.tables import SAMPLES
@@ -12,6 +14,8 @@ from goldrun.store.runs import Row
 
 SAMPLE_COLUMNS = SAMPLES.names[2:]
 _SHOWN = 8
+#: A page lists so many samples, each with so many characters of its answers.
+MOST_SAMPLES, _LONGEST_ANSWER = 5000, 200
 _OF_CLASSES = {
     "top1_agreement": "the best class is the golden's",
     "top1": "the best class is the label",
@@ -39,14 +43,17 @@ def task_figures(row: Row) -> dict[str, Any] | None:
 
 
 def _worst(table: pa.Table, prefix: str) -> pa.Table:
+    if table[f"{prefix}score"].null_count == len(table):
+        return table.slice(0, 0)
     order = [(f"{prefix}changed", "descending"), (f"{prefix}score", "ascending"), ("sample", "ascending")]
     return table.filter(table[f"{prefix}score"].is_valid()).sort_by(order).slice(0, _SHOWN)
 
 
-def shown_samples(table: pa.Table) -> pa.Table:
-    """Keeps the rows that either gallery shows."""
-    shown = {sample for prefix in _GALLERIES.values() for sample in _worst(table, prefix)["sample"].to_pylist()}
-    return table.filter(pa.array([sample in shown for sample in table["sample"].to_pylist()], pa.bool_()))
+def _answers(table: pa.Table) -> dict[str, Any]:
+    listed = table.slice(0, MOST_SAMPLES)
+    sides = ("golden_answer", "actual_answer")
+    answers = {side: pc.utf8_slice_codeunits(listed[side], 0, _LONGEST_ANSWER).to_pylist() for side in sides}
+    return brief_columns(listed, ("sample", "name", "score", "changed")) | answers
 
 
 def galleries(table: pa.Table) -> dict[str, Any]:
@@ -55,4 +62,4 @@ def galleries(table: pa.Table) -> dict[str, Any]:
         return {"name": row["name"], "label": row["label"], **own, "card": json.loads(row[f"{prefix}card"] or "null")}
 
     found = {key: [shown(x, prefix) for x in _worst(table, prefix).to_pylist()] for key, prefix in _GALLERIES.items()}
-    return {key: samples for key, samples in found.items() if samples}
+    return {key: samples for key, samples in found.items() if samples} | {"answers": _answers(table)}

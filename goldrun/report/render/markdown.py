@@ -21,7 +21,7 @@ def as_text(text: object) -> str:
     return re.sub(rf"(?i)@|(?!{_LINE_NUMBER})[#:](?=[\w/])(?!\d+\W*$)|#(?=\d)|www(?=\.)", "\\g<0>&#8203;", line)
 
 
-def _row(cells: Iterable[str]) -> str:
+def table_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
@@ -44,10 +44,13 @@ def _lines(run: StoredRun) -> Iterator[str]:
     columns = list(dict.fromkeys(name for cells in figures for name in cells))[:8]
     if run.problems:
         yield ""
-    yield from (_row(("case", "status", *map(as_text, columns))), _row(("---", "---", *["---:"] * len(columns))))
+    yield from (
+        table_row(("case", "status", *map(as_text, columns))),
+        table_row(("---", "---", *["---:"] * len(columns))),
+    )
     for row, cells in zip(cases, figures, strict=True):
         status = status_of(row) if row["status"] == "passed" else f"**{status_of(row)}**"
-        yield _row((as_text(row["label"]), status, *(cells.get(name, "-") for name in columns)))
+        yield table_row((as_text(row["label"]), status, *(cells.get(name, "-") for name in columns)))
     yield from _overflow_note(run.cases, _MOST_CASES, "cases")
     quoted = [
         (row, quotes) for row in sorted(cases, key=lambda row: row["status"] == "passed") if (quotes := quotes_of(row))

@@ -47,12 +47,12 @@ function moduleTree(modules, follow) {
   return [
     element("div", { class: "controls" },
       element("button", { onclick: openOnly([...byPath.values()]) }, "Open all"), element("button", { onclick: openOnly([root]) }, "Fold all")),
-    framed(headingsOf(columns), body),
+    framed(headingsOf(columns), body, "tree"),
   ];
 }
 
 function moduleSection(data, follow) {
-  const operators = rowsOf(data.ops).filter((row) => row.level === "op"), timeOf = (rows) => rows.reduce((sum, row) => sum + row.raw_time, 0);
+  const operators = rowsOf(data.ops).filter(isOperator), timeOf = (rows) => rows.reduce((sum, row) => sum + row.raw_time, 0);
   const untraced = timeOf(operators.filter((row) => row.module == null)) / timeOf(operators);
   const onTime = operators.length ? " A fused operator's time goes to the module of its main part." : "";
   return section("modules", "Modules",

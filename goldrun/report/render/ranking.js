@@ -3,16 +3,27 @@
 const MOST_BARS = 12;
 const megabytes = (bytes) => (bytes == null ? "–" : number(bytes / 1e6));
 
+/** Breaks a name between its parts, into lines of about so many characters. */
+function inLines(name, most) {
+  const lines = [""];
+  for (const part of name.split(/(?<=[/._])/)) lines.at(-1) && (lines.at(-1) + part).length > most ? lines.push(part) : (lines[lines.length - 1] += part);
+  return lines;
+}
+
 function effectChart(effects, follow) {
-  const shown = effects.slice(0, MOST_BARS), tail = (name) => (name.length > 42 ? `…${name.slice(-41)}` : name);
-  return chart("The operators by their effect", () => [[{
-    type: "bar", orientation: "h", x: shown.map((each) => each.effect), y: shown.map((_, place) => place), customdata: shown.map((each) => each.tensor),
-    text: shown.map((each) => share(each.share)), textposition: "outside", cliponaxis: false, marker: { color: colour("first") },
-    hovertext: shown.map((each) => `${inert(each.operator)} (${inert(each.op_type)})<br>effect ${number(each.effect)}`), hoverinfo: "text",
-  }], {
-    xaxis: { title: { text: "output distance from its own error alone" }, exponentformat: "e" }, margin: { l: 60, r: 50, t: 10, b: 44 },
-    yaxis: { autorange: "reversed", tickvals: shown.map((_, place) => place), ticktext: shown.map((each) => inert(tail(each.operator))), showgrid: false },
-  }], follow);
+  const shown = effects.slice(0, MOST_BARS), holder = chart("The operators by their effect", (width) => {
+    const names = shown.map((each) => inLines(each.operator, Math.max(width / 14, 20)));
+    holder.style.height = `${60 + shown.length * (10 + 15 * Math.max(...names.map((lines) => lines.length)))}px`;
+    return [[{
+      type: "bar", orientation: "h", x: shown.map((each) => each.effect), y: shown.map((_, place) => place), customdata: shown.map((each) => each.tensor),
+      text: shown.map((each) => share(each.share)), textposition: "outside", cliponaxis: false, marker: { color: colour("first") },
+      hovertext: shown.map((each) => `${inert(each.operator)} (${inert(each.op_type)})<br>effect ${number(each.effect)}`), hoverinfo: "text",
+    }], {
+      xaxis: { title: { text: "its effect on the outputs" }, exponentformat: "e" }, margin: { l: 60, r: 50, t: 10, b: 44 },
+      yaxis: { autorange: "reversed", tickvals: shown.map((_, place) => place), ticktext: names.map((lines) => lines.map(inert).join("<br>")), showgrid: false },
+    }];
+  }, follow);
+  return holder;
 }
 
 function rangeChart({ grid, low, high, counts }) {
@@ -32,7 +43,7 @@ function rangeChart({ grid, low, high, counts }) {
 function rankingSection({ effects, samples, headline, lines, explains }, follow) {
   const drawn = effects.filter((each) => each.cause?.histogram), holder = element("div");
   const histograms = [...new Map(drawn.map(({ cause }) => [cause.histogram.tensor, cause.histogram])).values()];
-  const draw = (index) => holder.replaceChildren(hint(`${histograms[index].tensor}, on sample ${samples[0]}`), rangeChart(histograms[index]));
+  const draw = (index) => replaceContent(holder, hint(`${histograms[index].tensor}, on sample ${samples[0]}`), rangeChart(histograms[index]));
   return section("ranking", explains ? headline : "Operators by the effect of their rounding",
     element("ul", { class: "notes" }, lines.map((line) => element("li", null, line))),
     pair(
@@ -41,18 +52,17 @@ function rankingSection({ effects, samples, headline, lines, explains }, follow)
 }
 
 function attemptTable(attempts) {
-  const headings = ["distance", "headroom", "latency (ms)", "size (MB)"], cell = (text) => element("td", { class: "number" }, text);
-  const row = (each) => element("tr", null,
-    element("td", null, each.change), element("td", null, badge(each.problem ? "error" : each.passed ? "passed" : "failed"), hint(each.problem)),
-    [number(each.output_distance, 2), number(each.headroom, 2), number(each.latency_ms), megabytes(each.size_bytes)].map(cell));
-  return element("div", { class: "scroll" }, element("table", null,
-    element("thead", null, element("tr", null, element("th", null, "build"), element("th", null, "accuracy"), headings.map((text) => element("th", { class: "number" }, text)))),
-    element("tbody", null, attempts.map(row))));
+  return plainTable([
+    { title: "build", key: "change", kind: "name" },
+    { title: "accuracy", show: (each) => [badge(each.problem ? "error" : each.passed ? "passed" : "failed"), hint(each.problem)] },
+    numeric("distance", "output_distance", (value) => number(value, 2)), numeric("headroom", "headroom", (value) => number(value, 2)),
+    numeric("latency (ms)", "latency_ms"), numeric("size (MB)", "size_bytes", megabytes),
+  ], attempts);
 }
 
 function searchSection({ remedy, attempts }) {
   return section("remedy", remedy?.headline ?? "The search found no build that passes",
-    remedy && [element("pre", null, remedy.config_lines), ...[remedy.cost, ...remedy.unmet].map((text) => element("p", null, text))],
+    remedy && [commandBox(remedy.config_lines), ...[remedy.cost, ...remedy.unmet].map((text) => element("p", null, text))],
     remedy?.build_hash && hint(`goldrun export hands over that build, whose hash is ${remedy.build_hash}.`),
     attempts.length > 0 && [attemptTable(attempts), hint("Headroom is the factor by which a build's errors could grow and still pass.")]);
 }

@@ -1,45 +1,38 @@
-// The tables. A long one shows a page of rows at a time.
+// Tables of any kind. A long one shows a page of rows at a time, and on a narrow screen each row becomes a card.
 
-const PAGE_ROWS = 20, FIRST_CATEGORIES = 10;
-const VERDICTS = { passed: "✓ within limit", failed: "✕ past limit", not_dumped: "not dumped", no_golden: "no golden" };
+const PAGE_ROWS = 20;
 
 const numeric = (title, key, format = number) => ({ title, key, kind: "number", show: (row) => format(row[key]) });
-const cellsOf = (columns, row) => columns.map(({ key, kind, show }) => element("td", { class: kind }, show ? show(row) : row[key]));
-const framed = (headings, body) => element("div", { class: "scroll" }, element("table", null, element("thead", null, element("tr", null, headings)), body));
+const named = (title, key) => ({ title, key, kind: "name", show: (row) => breakable(row[key]) });
+const milliseconds = (ps) => number(ps == null ? null : ps / 1e9);
 const headingsOf = (columns) => columns.map(({ title, kind }) => element("th", { class: kind }, title));
 const bar = (value) => element("span", { class: "bar" }, element("span", { style: `width: ${100 * Math.min(Math.max(value ?? 0, 0), 1)}%` }));
+const plainTable = (columns, rows) => framed(headingsOf(columns), element("tbody", null, rows.map((row) => element("tr", { class: row.mark }, cellsOf(columns, row)))));
 
-/** A long name loses its start, as names differ most at their ends. */
-const shortened = (name, title = name) => element("span", { class: "name", title }, element("bdi", null, name));
+/** Turns a table into cards while its columns do not fit its frame. */
+const fitter = new ResizeObserver((entries) => requestAnimationFrame(() => entries.forEach(({ target }) => fit(target))));
+function fit(frame) {
+  const table = frame.firstChild;
+  // Trying the columns again shortens the page for a moment, which would move it.
+  if (!frame.clientWidth || (table.classList.contains("cards") && frame.clientWidth <= frame.tooNarrow)) return;
+  table.classList.remove("cards");
+  if (table.classList.toggle("cards", frame.scrollWidth > frame.clientWidth + 1)) frame.tooNarrow = frame.clientWidth;
+}
 
-const TENSOR_COLUMNS = [
-  numeric("#", "position"),
-  { title: "tensor", key: "tensor", kind: "short", show: (row) => [shortened(row.tensor), row.is_output && element("small", null, " output")] },
-  { title: "operator", key: "op", kind: "short", show: (row) => shortened(row.op) },
-  { title: "type", key: "op_type", kind: "short" },
-  { title: "shape", key: "shape", kind: "short", show: (row) => row.shape?.join("×") },
-  numeric("accumulated", "relative_euclidean_distance"),
-  numeric("local", "local_error"),
-  numeric("allowance", "allowance"),
-  numeric("cosine", "cosine_similarity", (value) => number(value, 6)),
-  numeric("largest error", "max_absolute_error"),
-  { title: "status", key: "status", kind: "short", show: (row) => element("span", { title: row.reason }, VERDICTS[row.status]) },
-  { title: "diagnosis", key: "diagnosis", kind: "short", show: (row) => (row.culprit ? `culprit: ${row.diagnosis}` : row.diagnosis?.replace("_", " ")) },
-];
+/** A `tree` keeps its columns at any width. */
+function framed(headings, body, kind) {
+  const frame = element("div", { class: "scroll" }, element("table", { class: kind }, element("thead", null, element("tr", null, headings)), body));
+  if (kind !== "tree") fitter.observe(frame);
+  return frame;
+}
 
-/** Where modules are known, they take the place of the operators' names, which an exporter made up. */
-const MODULE_COLUMN = {
-  title: "module", key: "module", kind: "short",
-  show: (row) => (row.module ? shortened(row.module, `${row.module}, operator ${row.op}`) : shortened(row.op)),
-};
-
-const FILTERS = {
-  "all tensors": () => true,
-  "culprits": (row) => row.culprit,
-  "past the limit": (row) => row.status === "failed",
-  "outputs": (row) => row.is_output,
-  "not compared": (row) => !["passed", "failed"].includes(row.status),
-};
+function cellsOf(columns, row) {
+  return columns.map(({ title, key, kind, show }) => {
+    const cell = element("td", { class: kind, "data-title": title }, show ? show(row) : row[key]);
+    cell.classList.toggle("empty", ["", "–"].includes(cell.textContent));
+    return cell;
+  });
+}
 
 /** What is unknown comes last either way, and NaN counts as the largest. */
 function ordered(rows, { key, kind }, direction) {
@@ -48,83 +41,59 @@ function ordered(rows, { key, kind }, direction) {
   return [...rows].sort((a, b) => (a[key] == null) - (b[key] == null) || direction * compare(value(a), value(b)));
 }
 
-/** The table, and a function that turns to one tensor's row. */
-function tensorTable(rows) {
-  const hasModules = rows.some((row) => row.module), columns = TENSOR_COLUMNS.map((each) => (hasModules && each.key === "op" ? MODULE_COLUMN : each));
-  let column = columns[0], direction = 1, page = 0, current = null, shown = rows;
+/**
+ * A table that sorts, searches and filters, and a function that turns to one of its rows. The address keeps those
+ * choices under the table's `id`. `sort` is a column's key, with a minus for a falling order. A column of numbers is
+ * first sorted falling, unless it `rises`.
+ */
+function pagedTable(id, rows, columns, { noun, sort: usualSort, searched, placeholder = "Search", filters, classOf = () => null }) {
+  const columnOf = (sort) => columns.find((each) => each.key && each.key === sort?.replace(/^-/, "")), names = Object.keys(filters || {});
+  let sort = columnOf(asked(`${id}.sort`)) ? asked(`${id}.sort`) : usualSort, page = 0, current = null, shown = rows;
   const body = element("tbody"), count = element("span", { class: "hint", role: "status" });
-  const search = element("input", { type: "search", placeholder: "Search by name, type or diagnosis", "aria-label": "Search", oninput: select });
-  const filter = element("select", { "aria-label": "Show", onchange: select }, Object.keys(FILTERS).map((name) => element("option", null, name)));
+  const search = element("input", { type: "search", placeholder, value: asked(`${id}.search`), "aria-label": `Search ${noun}s`, oninput: choose });
+  const filter = element("select", { "aria-label": `Show ${noun}s`, onchange: choose }, names.map((name) => element("option", { selected: name === asked(`${id}.show`) }, name)));
   const [back, on] = [["Previous", -1], ["Next", 1]].map(([label, step]) => element("button", { onclick: () => turn(page + step) }, label));
-  const headings = columns.map((each) => element("th", { class: each.kind }, element("button", { onclick: () => sortBy(each) }, each.title)));
+  const headings = columns.map((each) => element("th", { class: each.kind }, each.key ? element("button", { onclick: () => sortBy(each) }, each.title) : each.title));
 
   function turn(to) {
-    const first = (page = to) * PAGE_ROWS, last = Math.min(first + PAGE_ROWS, shown.length);
-    body.replaceChildren(...shown.slice(first, last).map((row) =>
-      element("tr", { class: row.culprit && "culprit", "aria-current": row.tensor === current }, cellsOf(columns, row))));
-    count.textContent = shown.length > PAGE_ROWS ? `${first + 1} to ${last} of ${counted(shown.length, "tensor")}` : counted(shown.length, "tensor");
+    const first = (page = to) * PAGE_ROWS, last = Math.min(first + PAGE_ROWS, shown.length), focused = document.activeElement;
+    // A row that was followed is shown although the search leaves it out.
+    const pinned = current && !shown.includes(current) ? [current] : [];
+    body.replaceChildren(...[...pinned, ...shown.slice(first, last)].map((row) =>
+      element("tr", { class: classOf(row), "aria-current": row === current, tabindex: row === current && -1 }, cellsOf(columns, row))));
+    count.textContent = (shown.length > PAGE_ROWS ? `${first + 1} to ${last} of ` : "") + counted(shown.length, noun) + (pinned.length ? ", below the one that you followed" : "");
     [back.disabled, on.disabled] = [!first, last === shown.length];
     back.hidden = on.hidden = shown.length <= PAGE_ROWS;
+    if (focused?.disabled) (focused === on ? back : on).focus();
   }
   function select() {
-    const words = search.value.toLowerCase().split(/\s+/), text = (row) => [row.tensor, row.op, row.module, row.op_type, row.diagnosis].join("\n").toLowerCase();
-    shown = ordered(rows.filter((row) => FILTERS[filter.value](row) && words.every((word) => text(row).includes(word))), column, direction);
+    const words = search.value.toLowerCase().split(/\s+/), text = (row) => (searched || []).flatMap((key) => row[key]).join("\n").toLowerCase();
+    const column = columnOf(sort), direction = sort.startsWith("-") ? -1 : 1;
+    shown = ordered(rows.filter((row) => (!filters || filters[filter.value](row)) && words.every((word) => text(row).includes(word))), column, direction);
     headings.forEach((heading, index) => heading.setAttribute("aria-sort", columns[index] !== column ? "none" : direction > 0 ? "ascending" : "descending"));
     turn(0);
   }
-  function sortBy(chosen) {
-    const worstFirst = chosen.kind === "number" && !["position", "cosine_similarity"].includes(chosen.key);
-    [column, direction] = [chosen, chosen === column ? -direction : worstFirst ? -1 : 1];
+  function choose() {
+    remember({ [`${id}.search`]: search.value, [`${id}.show`]: filter.selectedIndex > 0 && filter.value, [`${id}.sort`]: sort !== usualSort && sort });
     select();
+    if (current && !shown.includes(current)) (current = null), turn(0);
   }
-  function reveal(tensor) {
-    [current, search.value, filter.selectedIndex] = [tensor, "", 0];
-    select();
-    turn(Math.floor(Math.max(shown.findIndex((row) => row.tensor === tensor), 0) / PAGE_ROWS));
+  function sortBy(column) {
+    const falls = column === columnOf(sort) ? !sort.startsWith("-") : column.kind === "number" && !column.rises;
+    sort = `${falls ? "-" : ""}${column.key}`;
+    choose();
+  }
+  function reveal(row) {
+    current = row;
+    turn(Math.floor(Math.max(shown.indexOf(row), 0) / PAGE_ROWS));
     return body.querySelector("[aria-current]");
   }
   select();
-  return [[element("div", { class: "controls" }, search, filter, back, on, count), framed(headings, body)], reveal];
+  return [[element("div", { class: "controls" }, searched ? search : null, filters ? filter : null, back, on, count), framed(headings, body)], reveal];
 }
 
-/** Categories that open to their operators, by time or by the time that the peak would have saved. */
-function operatorTree(rows) {
-  const groups = [], body = element("tbody"), open = new Set();
-  for (const row of rows.slice(1)) row.level === "op" ? groups.at(-1).children.push(row) : groups.push({ ...row, children: [] });
-  let key = "time", most = FIRST_CATEGORIES;
-  const all = element("button", { onclick: () => ((most = Infinity), all.remove(), draw()) }, `Show all ${groups.length} categories`);
-  const toggle = (row) => element("button", { "aria-expanded": String(open.has(row)), onclick: () => (open.delete(row) || open.add(row), draw()) }, row.name);
-  const columns = [
-    { title: "operator", show: (row) => element("span", { title: row.note }, row.children?.length ? toggle(row) : row.name, row.module && element("small", null, ` ${row.module}`)) },
-    { title: "share", kind: "number", show: (row) => [share(row[key]), bar(row[key])] },
-    numeric("ms", "raw_time", (ps) => number(ps == null ? null : ps / 1e9)),
-    numeric("runs", "count"),
-    numeric("MFLOP", "raw_flops", (flops) => number(flops == null ? null : flops / 1e6)),
-    numeric("utilisation", "utilization", share),
-    { title: "bound by", key: "bound", kind: "short" },
-  ];
-  function draw() {
-    const falling = (some) => ordered(some, { key, kind: "number" }, -1);
-    body.replaceChildren(...falling(groups).slice(0, most).flatMap((group) => {
-      const children = open.has(group) ? falling(group.children) : [], rest = children.length - 200;
-      return [
-        element("tr", null, cellsOf(columns, group)),
-        ...children.slice(0, 200).map((row) => element("tr", { class: "child" }, cellsOf(columns, row))),
-        ...(rest > 0 ? [element("tr", { class: "child" }, element("td", { class: "hint" }, `${rest} more are in ops.parquet`))] : []),
-      ];
-    }));
-  }
-  const ways = rows[0].waste == null ? ["by time"] : ["by time", "by wasted time"];
-  return [switches(ways, (index) => ((key = ["time", "waste"][index]), draw())), framed(headingsOf(columns), body), groups.length > most && element("div", { class: "controls" }, all)];
-}
-
-function counterTable(rows) {
-  const columns = [
-    { title: "event", key: "event", kind: "short" },
-    { title: "for one inference", kind: "number", show: (row) => (row.value == null ? "not counted" : `${number(row.value)} ${row.unit ?? ""}`) },
-    numeric("expected", "expected"),
-    { title: "counted by", kind: "short", show: (row) => [row.source, row.scope].filter(Boolean).join(", ") },
-    { title: "explanation", key: "note" },
-  ];
-  return framed(headingsOf(columns), element("tbody", null, rows.map((row) => element("tr", null, cellsOf(columns, row)))));
+/** A case's samples, each with its outputs' distance and, if it has a task, its answers. */
+function samplesOf({ answers, sample_distances: distances = [] }) {
+  const rows = answers ? rowsOf(answers) : distances.map((_, sample) => ({ sample }));
+  return rows.map((row) => ({ ...row, distance: distances[row.sample] }));
 }

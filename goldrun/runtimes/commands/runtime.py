@@ -123,6 +123,9 @@ class CommandsRuntime(ConvertingRuntime):
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         return replace(super().build(model, inputs), inputs_folder=named_inputs(inputs, self.cache))
 
+    def staged(self, inputs: InputSet, cache: Path) -> Path:
+        return named_inputs(inputs, Cache(cache))
+
     def _run(self, site: Site, build: Build, inputs: InputSet, mode: str, samples: int, **settings: int) -> Path:
         variables = size_variables(sizes_of(self._config, inputs))
         variables |= {f"GOLDRUN_{name.upper()}": str(value) for name, value in settings.items()}

@@ -16,6 +16,7 @@ from goldrun.runtimes.base import OWN_FOLDER
 from goldrun.runtimes.engines import ProfilingRuntime
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.litert.ports import Port, paired, sized, spec_of, takes_channels_last
+from goldrun.runtimes.litert.providers import C_ENGINE, check_provider, on_its_provider, provider_settings
 from goldrun.runtimes.litert.runtime import ENGINE_MODULES
 from goldrun.runtimes.orientation import Orienter
 from goldrun.runtimes.xnnpack import read_kernel_times
@@ -50,14 +51,15 @@ class ReadyLiteRt(ProfilingRuntime):
     """With goldens from a model, its inputs and outputs take that model's names and order of axes."""
 
     toolchain = Toolchain("litert", ("ai-edge-litert",))
-    modules = ENGINE_MODULES
-    capabilities = Capabilities(own_dumps=True, operator_times=True, counts_in_process=True)
+    modules, c_engine = ENGINE_MODULES, C_ENGINE
 
     def __init__(self, config: Config, cache: Cache, reference: Model | None) -> None:
         assert isinstance(config.app, TfliteAppConfig)
         self._config, self._cache, self._reference = config.app, cache, reference
-        shared = {key: getattr(config.app, key) for key in ("kind", "model", "packages", "build_timeout_s")}
+        shared = {key: value for key, value in config.app if key not in ("precision", "channels_last")}
         super().__init__(config.model_copy(update={"app": ModelAppConfig.model_construct(**shared)}), cache, reference)
+        own = self.in_its_runner(Capabilities(own_dumps=True, operator_times=True))
+        self.capabilities = on_its_provider(own, self.app)
 
     @cached_property
     def _file(self) -> tuple[Path, str]:
@@ -118,6 +120,8 @@ class ReadyLiteRt(ProfilingRuntime):
         return tuple(sized(known[x], port) if x in known else replace(spec_of(port), name=x) for x, port in ports)
 
     def describe(self) -> ModelFacts:
+        check_provider(self.app, is_compiled=self.runner.is_compiled)
+        self.runner.check()
         asked, own = self._config.precision, self._own_precision
         if asked not in (None, own) and (asked, own) != ("fp16", "fp32"):
             problem = f"the file is {own}, and goldrun does not rewrite it. Leave this out."
@@ -141,6 +145,7 @@ class ReadyLiteRt(ProfilingRuntime):
 
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         facts, outputs = self.describe(), self._side("outputs")
+        self.runner.prepare()
         ports = {"inputs": self._fed(inputs), "outputs": outputs, "tensors": self._inner}
 
         def make(folder: Path) -> None:
@@ -163,7 +168,7 @@ class ReadyLiteRt(ProfilingRuntime):
         return {"folder": str(site.build_folder)}
 
     def own_settings(self, build: Build) -> dict[str, Any]:
-        return {"forces_fp16": self._config.precision == "fp16"}
+        return provider_settings(self.app) | {"forces_fp16": self._config.precision == "fp16"}
 
     def read_profile(self, path: Path, warmup: int, inputs: InputSet) -> OperatorProfile:
         return read_kernel_times(path, warmup, counted_nodes(self._reference, inputs, self._cache))

@@ -1,14 +1,17 @@
 """LiteRT takes an exported program through litert-torch, and an ONNX file through onnx2tf."""
 
 from importlib.metadata import distributions
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from goldrun.runtimes.delegating import DelegatingRuntime
 from goldrun.runtimes.environments import Toolchain, package_name
+from goldrun.runtimes.litert.providers import C_ENGINE, check_provider, on_its_provider, provider_settings
 from goldrun.schemas.config.plugins import MODELS, class_of
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import ConfigError
+from goldrun.schemas.executions import Capabilities, Exported
 from goldrun.schemas.interfaces import Model, SourceModel
+from goldrun.schemas.records import Build, InputSet
 from goldrun.store.cache import Cache
 
 ENGINE_MODULES = ("goldrun.runtimes.litert.engine", "goldrun.runtimes.litert.profiler")
@@ -21,6 +24,7 @@ class LiteRt(DelegatingRuntime):
     converter = "goldrun.runtimes.litert.from_program"
     modules = (*ENGINE_MODULES, "goldrun.runtimes.litert.finishing")
     source_title: ClassVar[str] = "a PyTorch model"
+    c_engine, refused_keys = C_ENGINE, ("optimization",)
 
     def __new__(cls, config: Config, cache: Cache, model: Model | None) -> "LiteRt":
         """A model that is no program gets the subclass."""
@@ -38,6 +42,19 @@ class LiteRt(DelegatingRuntime):
             advice = f"Give it an environment of its own: add `packages: [{line}]` to the app."
             raise ConfigError(f"{problem} {advice}", key=("app", "runtime"))
         super().describe()
+        check_provider(self.app, is_compiled=self.runner.is_compiled)
+        self.runner.check()
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return on_its_provider(super().capabilities, self.app)
+
+    def build(self, model: Exported | None, inputs: InputSet) -> Build:
+        self.runner.prepare()
+        return super().build(model, inputs)
+
+    def own_settings(self, build: Build) -> dict[str, Any]:
+        return provider_settings(self.app)
 
 
 class LiteRtFromOnnx(LiteRt):

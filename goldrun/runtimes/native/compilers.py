@@ -1,14 +1,11 @@
 """Turns a target into compiler commands."""
 
-import functools
-import os
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePath
 
-from goldrun.schemas.config.apps import CudaOptions, NativeAppConfig
-from goldrun.schemas.errors import BuildError, ConfigError
-from goldrun.system.process import run_process
+from goldrun.schemas.config.apps import CudaOptions, NativeAppConfig, Toolchain
+from goldrun.schemas.errors import ConfigError
 
 #: A target builds a program of this name.
 PROGRAM = "main"
@@ -34,8 +31,8 @@ def nvcc_flags(cuda: CudaOptions, fma: bool | None) -> list[str]:
     return [*([f"-arch={cuda.arch}"] if cuda.arch else []), *fusing, *cuda.flags]
 
 
-def compile_commands(app: NativeAppConfig, units: Mapping[str, str]) -> list[list[str]]:
-    tools, files = app.toolchain, [f"./{name}" for name in units]
+def compile_commands(app: NativeAppConfig, tools: Toolchain, units: Mapping[str, str]) -> list[list[str]]:
+    files = [f"./{name}" for name in units]
     ending = ["-I.", "-o", PROGRAM, *(f"-l{library}" for library in app.libraries)]
     if app.target == "cuda":
         nvcc = tools.nvcc or (_USUAL_NVCC if not shutil.which("nvcc") and Path(_USUAL_NVCC).exists() else "nvcc")
@@ -50,21 +47,3 @@ def compile_commands(app: NativeAppConfig, units: Mapping[str, str]) -> list[lis
     objects = {file: f"{file}.o" for file, language in zip(files, units.values(), strict=True) if language == "c"}
     first = [[cc, *flags, "-I.", "-c", file, "-o", target] for file, target in objects.items()]
     return [*first, [cxx, *flags, *(objects.get(file, file) for file in files), *ending]]
-
-
-@functools.cache
-def _version(path: str, _modified_ns: int) -> str:
-    lines = run_process([path, "--version"], timeout_s=60).output.strip().splitlines() or [""]
-    return next((line for line in lines if "release" in line), lines[0])
-
-
-def compiler_version(program: str, search_path: str | None = None) -> str | None:
-    """Returns the compiler's version line, or None if there is no such program."""
-    path = shutil.which(program, path=search_path or os.environ.get("PATH"))
-    return path and _version(path, Path(path).stat().st_mtime_ns)
-
-
-def require_compiler(program: str, search_path: str | None) -> str:
-    if (version := compiler_version(program, search_path)) is None:
-        raise BuildError(f"The compiler {program} was not found. Install it, or set app.toolchain.")
-    return version

@@ -10,14 +10,16 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from goldrun.devices.kinds import compilers_for
 from goldrun.runtimes.base import OWN_FOLDER, ExecutingByKind, program_capabilities
 from goldrun.runtimes.checkup import Checkup
-from goldrun.runtimes.native.compilers import PROGRAM, compile_commands, compiler_version, require_compiler, units_of
+from goldrun.runtimes.compiler_versions import compiler_version, require_compiler
+from goldrun.runtimes.native.compilers import PROGRAM, compile_commands, units_of
 from goldrun.runtimes.native.doctor import native_checkup
 from goldrun.runtimes.native.report import read_regions, read_timing
 from goldrun.runtimes.native.sources import copy_sources, identity_of, list_sources, tree_of, was_compiled_before
 from goldrun.runtimes.program_files import collect, named_inputs, results_reader, size_variables, sizes_of
-from goldrun.schemas.config.apps import NativeAppConfig
+from goldrun.schemas.config.apps import NativeAppConfig, Toolchain
 from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.errors import BuildError, ConfigError, suggest
 from goldrun.schemas.executions import Exported
@@ -72,7 +74,7 @@ class NativeRuntime(ExecutingByKind):
         return native_checkup(self._app, on_gpu=bool(self.capabilities.accelerator))
 
     def describe(self) -> None:
-        _ = self._steps, self._dependencies
+        _ = self._units, self._dependencies
         reference = self._reference()
         for own, name in self._app.names.items() if reference else ():
             if reference and name not in reference.tensors:
@@ -82,16 +84,27 @@ class NativeRuntime(ExecutingByKind):
                 )
 
     @cached_property
+    def _units(self) -> dict[str, str]:
+        sources = self._sources
+        return units_of(self._app, sources) if self._app.target else {}
+
+    @cached_property
+    def _tools(self) -> Toolchain:
+        """The device may be asked, so this waits for the build."""
+        app = self._app
+        is_open = app.toolchain == Toolchain() and (app.target == "c" or app.build)
+        return compilers_for(self._config.device) if is_open else app.toolchain
+
+    @cached_property
     def _steps(self) -> list[list[str]]:
-        app, sources = self._app, self._sources
-        return compile_commands(app, units_of(app, sources)) if app.target else app.build
+        return compile_commands(self._app, self._tools, self._units) if self._app.target else self._app.build
 
     @cached_property
     def _dependencies(self) -> list[str]:
         return [path_digest(require_path(path, ("app", "depends_on"))) for path in self._app.depends_on]
 
     def _environment(self) -> dict[str, str]:
-        tools = self._app.toolchain
+        tools = self._tools
         chosen = {"CC": tools.cc, "CXX": tools.cxx, "CUDACXX": tools.nvcc}
         inherited = {name: value for name, value in os.environ.items() if _BUILD_VARIABLES.fullmatch(name)}
         return inherited | {name: tool for name, tool in chosen.items() if tool} | self._app.build_env

@@ -1,12 +1,14 @@
 """ONNX Runtime: what each execution provider needs of a build and of its options. The engine knows the rest."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from goldrun.runtimes.checkup import CUDA, CUDA_LIBRARIES, Checkup
 from goldrun.runtimes.engines import EngineRuntime
 from goldrun.runtimes.environments import Toolchain
 from goldrun.runtimes.onnxruntime.profile import read_trace
+from goldrun.runtimes.runners.sdk import CEngine
 from goldrun.schemas.config.root import ProfileConfig
 from goldrun.schemas.dtypes import Precision
 from goldrun.schemas.executions import Calibration, Capabilities, Exported
@@ -33,6 +35,12 @@ _FLOAT_INT8 = (
 class OnnxRuntime(EngineRuntime):
     modules = ("goldrun.runtimes.onnxruntime.engine", "goldrun.models.onnx.engine")
     toolchain = Toolchain(on_device=("onnxruntime",))
+    c_engine = CEngine(
+        Path(__file__).parent,
+        "libonnxruntime.so",
+        companions=("libonnxruntime_providers_*.so", "libQnn*.so"),
+        header="onnxruntime_c_api.h",
+    )
 
     @property
     def _provider(self) -> str:
@@ -40,7 +48,7 @@ class OnnxRuntime(EngineRuntime):
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(
+        own = Capabilities(
             forms={
                 "fp32": "fp32",
                 # The CPU provider would run a float16 graph in float32, and drop the rounding.
@@ -55,9 +63,9 @@ class OnnxRuntime(EngineRuntime):
             own_dumps=True,
             operator_times=True,
             accelerator=None if self._provider in _ON_THE_CPU else self.app.provider,
-            counts_in_process=True,
             plainer_settings=[{"optimization": level} for level in _LEVELS[_LEVELS.index(self.app.optimization) + 1 :]],
         )
+        return self.in_its_runner(own)
 
     def build(self, model: Exported | None, inputs: InputSet) -> Build:
         assert model

@@ -30,10 +30,6 @@ SPAN = 64 * BLOCK
 _Format = tuple[int, float, float]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def default_kernel() -> str:
     name = os.environ.get("GOLDRUN_KERNEL") or KERNELS[0]
     if name not in KERNELS:

@@ -1,7 +1,12 @@
 """A choice may go the other way where its scores nearly tie, and nowhere else."""
 
 import numpy as np
+import onnx
 import pytest
+
+from goldrun.checks.outputs.near_ties import may_tie
+from goldrun.models.network import Network
+from goldrun.models.onnx.graph import OnnxGraph
 
 RANDOM = np.random.default_rng(1)
 
@@ -138,3 +143,15 @@ class TestSuppression:
     def test_the_boxes_that_stay_are_still_held_to_their_limit(self, judge):
         actual = self.keeping(0, 2, 3)
         assert judge(actual | {"boxes": actual["boxes"] * np.float32(1.05)}, self.keeping(0, 2), **self.model)[0] != ""
+
+
+@pytest.mark.parametrize(("kind", "can_tie"), [("int64", False), ("float", True)])
+def test_only_a_mask_made_of_real_numbers_is_worth_looking_for_ties(tmp_path, kind, can_tie):
+    text = f"""<ir_version: 10, opset_import: ["": 17]> g (float[2, 2] x, {kind}[2] mask) => (float[2, 2] y) {{
+        keep = Cast<to = 9>(mask)
+        a = MatMul(x, x)
+        y = Where(keep, a, x)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "model.onnx")
+    feed = {"x": np.eye(2, dtype=np.float32), "mask": np.ones(2, np.float32 if can_tie else np.int64)}
+    assert may_tie(Network(OnnxGraph(path)), feed, ["y"]) is can_tie
