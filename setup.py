@@ -8,7 +8,7 @@ setup(
     ext_modules=[
         Extension(
             "goldrun.tensors.kernel._native",
-            sources=[f"{KERNEL}/{name}.c" for name in ("module", "portable", "avx2")],
+            sources=[f"{KERNEL}/{name}.c" for name in ("module", "portable", "avx2", "avx512")],
             depends=[f"{KERNEL}/kernel.h"],
             # A contracted multiply-add would dequantise differently from ONNX and NumPy.
             extra_compile_args=["-O3", "-std=c11", "-ffp-contract=off"],

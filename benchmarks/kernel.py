@@ -78,7 +78,7 @@ def main() -> None:
     for name, median in ms.items():
         print(f"  {name:30} {median:7.1f} ms")
     ours = ms["kernel, float32"]
-    figure("The metrics kernel's speed, against `np.dot`", f"{ms['np.dot, float32'] / ours:.0%}", "70%")
+    figure("The metrics kernel's speed, against `np.dot`", f"{ms['np.dot, float32'] / ours:.0%}", "75%")
     figure("Against whole-array NumPy", f"{ms['whole-array NumPy, float32'] / ours:.0f} times", "25 times")
     figure("On float16, against itself on float32", f"{ours / ms['kernel, float16']:.0%}", "50%")
 

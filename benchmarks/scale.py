@@ -1,4 +1,4 @@
-"""Four kinds of size, each as usual and ten times that. It needs 15 GB of free disk."""
+"""Several kinds of size, each as usual and ten times that. It needs 15 GB of free disk."""
 
 import os
 import shutil
@@ -63,12 +63,22 @@ def weights(folder: Path, times: int) -> None:
     write_config(folder, profile=BRIEF)
 
 
+def embedded(folder: Path, times: int) -> None:
+    """A single file holds at most 2 GB."""
+    matrix = np.random.default_rng(0).standard_normal((2048, 2048), np.float32) / 45
+    stored = [numpy_helper.from_array(np.roll(matrix, n), f"w{n}") for n in range(12 * times)]
+    write_chain(folder, len(stored), 2048, stored)
+    write_config(folder, profile=BRIEF)
+
+
 KINDS: dict[str, tuple[Callable[[Path, int], None], str]] = {
     "dumps": (dumps, "Dumps of 1 and 10 GB, with a budget of 256 MB"),
     "tensors": (tensors, "1,000 and 10,000 tensors"),
     "cases": (cases, "20 and 200 cases"),
     "weights": (weights, "External weights of 0.23 and 2.3 GB"),
+    "embedded": (embedded, "Weights of 0.2 and 2.0 GB inside the model's file"),
 }
+WEIGHTS_MB = {weights: 140 * 16, embedded: 120 * 16}
 
 
 def measure(folder: Path, prepare: Callable[[Path, int], None], times: int) -> tuple[Cost, float]:
@@ -99,6 +109,8 @@ def main() -> None:
                 found = f"{small.wall_s:.0f} and {large.wall_s:.0f} s; {small.tree_mb:.0f} and {large.tree_mb:.0f} MB"
                 disk = f"; {small_gb:.1f} and {large_gb:.1f} GB of disk" * (large_gb > 0.3)
                 figure(title, found + disk, "Linear time, flat memory")
+                if stored_mb := WEIGHTS_MB.get(prepare):
+                    figure("The larger one's memory, against its weights", f"{large.tree_mb / stored_mb:.2f}", "1.3")
 
 
 if __name__ == "__main__":

@@ -163,5 +163,5 @@ def run_bisection(store: Store, case: Case, versions: Versions, record: Bisectio
     with store.working_on(record.id):
         store.artifacts(record.id).mkdir(exist_ok=True)
         bisections_in(store).write(record.id, record)
-        with server(store.artifacts(record.id) / "prefect-server.log") as shared:
+        with server(store.artifacts(record.id) / "prefect-server.log", None) as shared:
             return as_flow("goldrun-bisect", record.id, lambda: search(shared), _verdict)

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldrun.checks.preflight import check_cases, check_executor, needs_fetching
 from goldrun.checks.resume import interrupted_run
-from goldrun.flows.server.boot import Boot, head_start
+from goldrun.flows.server.boot import Boot, Meanwhile, head_start
 from goldrun.schemas.bisections import Bisection, Question
 from goldrun.schemas.config.cases import Case, load_document, pointing_into
 from goldrun.schemas.config.document import Document
@@ -16,6 +17,7 @@ from goldrun.schemas.config.fields import HUB_PREFIX
 from goldrun.schemas.config.members import load_members, load_run
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.errors import GoldrunError, InputError, ServerError, explain
+from goldrun.schemas.plans import Saved
 from goldrun.schemas.records import RunResult
 from goldrun.store.layout import Store, new_run_id
 from goldrun.store.results import forget_plan, read_run, write_plan
@@ -27,15 +29,16 @@ if TYPE_CHECKING:
     from goldrun.report.zoo import ZooSummary
 
 
-#: It takes the file for a server's log, and provides a server. It yields whether other processes share that.
-ServerOpener = Callable[[Path], AbstractContextManager[bool]]
+#: It takes the file for a server's log, and work to do while one starts. It provides a server, and yields whether
+#: other processes share that.
+ServerOpener = Callable[[Path, Meanwhile | None], AbstractContextManager[bool]]
 
 
 def server_opener(boot: Boot | None, *, show_logs: bool) -> ServerOpener:
-    def open_server(log_file: Path) -> AbstractContextManager[bool]:
+    def open_server(log_file: Path, meanwhile: Meanwhile | None) -> AbstractContextManager[bool]:
         from goldrun.flows.server.connection import prefect_server
 
-        return prefect_server(log_file, boot, show_logs=show_logs)
+        return prefect_server(log_file, boot, show_logs=show_logs, meanwhile=meanwhile)
 
     return open_server
 
@@ -43,14 +46,20 @@ def server_opener(boot: Boot | None, *, show_logs: bool) -> ServerOpener:
 def _run_flow(
     store: Store, run_id: str, config: Config, document: Document, server: ServerOpener, *, resume: bool, in_zoo: bool
 ) -> None:
+    from goldrun.flows.early import start_first_stages
     from goldrun.flows.server.connection import NO_SHARED_SERVER
+    from goldrun.tasks._stage import early_stages
 
-    with server(store.artifacts(run_id) / "prefect-server.log") as shared:
+    saved, log_file = Saved.of(document, store.work(run_id)), store.artifacts(run_id) / "prefect-server.log"
+    with (
+        early_stages() as early,
+        server(log_file, partial(start_first_stages, early, store, run_id, saved, resume)) as shared,
+    ):
         if (config.executor.kind == "workers" or config.executor.address) and not shared:
             raise ServerError(NO_SHARED_SERVER)
         from goldrun.flows.run import start_run
 
-        state = start_run(store, run_id, document, resume=resume, shared_server=shared, in_zoo=in_zoo)
+        state = start_run(store, run_id, saved, resume=resume, shared_server=shared, in_zoo=in_zoo)
     # Where an event loop runs, as in a notebook, Prefect would otherwise return a coroutine.
     mistake = state.is_failed() and state.result(raise_on_failure=False, _sync=True)  # type: ignore[call-overload]
     if isinstance(mistake, InputError):

@@ -63,10 +63,10 @@ def run_cases(
 
 
 def start_run(
-    store: Store, run_id: str, document: Document, *, resume: bool, shared_server: bool, in_zoo: bool
+    store: Store, run_id: str, document: Saved[Document], *, resume: bool, shared_server: bool, in_zoo: bool
 ) -> State[Any]:
     cases = read_plan(store, run_id)
     runner = task_runner(cases[0].config.executor, len({case.device for case in cases}))
-    own, saved = run_cases.with_options(task_runner=runner), Saved.of(document, store.work(run_id))
+    own = run_cases.with_options(task_runner=runner)
     with unmasking_interruptions():
-        return own(str(store.root), run_id, saved, resume, shared_server, in_zoo, return_state=True)
+        return own(str(store.root), run_id, document, resume, shared_server, in_zoo, return_state=True)

@@ -55,7 +55,7 @@ def _run_member(store: Store, loaded: Mapping[Path, Loaded], path: Path, *, resu
     with suppress(InputError):
         resumed = interrupted_run(store, cases) if resume else None
     try:
-        run = run_loaded(store, document, cases, lambda _: nullcontext(shared), resume=bool(resumed), in_zoo=True)
+        run = run_loaded(store, document, cases, lambda *_: nullcontext(shared), resume=bool(resumed), in_zoo=True)
     except Exception as error:  # Whatever went wrong, the other configs go on.
         log.warning("did not run. %s", explain(error), extra={"case": config.name, "finished": True})
         return Member.of_error(path, config.name, error, config.notify)
@@ -114,6 +114,6 @@ def run_zoo(store: Store, configs: Configs, request: str, server: ServerOpener, 
     zoo, server_log = replace(zoo, members=tuple(members)), zoos_in(store).folder(zoo.id) / "prefect-server.log"
     with store.working_on(zoo.id):
         zoos_in(store).write(zoo.id, zoo)
-        with server(server_log) as shared:
+        with server(server_log, None) as shared:
             work = partial(_run_members, store, zoo, configs, resume=resume, shared=shared)
             return as_flow("goldrun-zoo", zoo.id, work, _verdict)

@@ -93,7 +93,7 @@ CASES = _table(
     ("validation", _TEXT, "JSON of the rest: metrics, distance, parting, and operators added, removed and slowed."),
     ("dump_agrees", _FLAG, "The dumping execution's outputs match the timed one's."),
     ("dump_distance", _REAL, "The largest relative Euclidean distance between the two."),
-    ("kernel", _TEXT, "The metrics kernel: `c-avx2`, `c-portable` or `numpy`."),
+    ("kernel", _TEXT, "The metrics kernel: `c-avx512`, `c-avx2`, `c-portable` or `numpy`."),
     ("model_hash", _TEXT, "SHA-256 over the model and its external weights."),
     ("inputs_hash", _TEXT, "SHA-256 over the inputs."),
     ("build_hash", _TEXT, "SHA-256 over the build's files."),

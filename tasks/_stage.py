@@ -1,9 +1,11 @@
 """How every stage becomes a Prefect task."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import State, Task, task
@@ -16,7 +18,7 @@ from goldrun.schemas.errors import TransientError
 from goldrun.schemas.plans import Lease
 from goldrun.system.locks import host_work
 from goldrun.system.progress import log
-from goldrun.system.stopping import current_stop
+from goldrun.system.stopping import Stop, current_stop
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -32,6 +34,44 @@ def started_task_runs() -> Iterator[list[str]]:
         yield _task_runs.get()
     finally:
         _task_runs.reset(token)
+
+
+class EarlyStages:
+    """Runs the bodies of stages before Prefect can. A task with the same arguments then takes over the outcome."""
+
+    def __init__(self, pool: ThreadPoolExecutor) -> None:
+        self.stop, self._pool = Stop(), pool
+        self._started: dict[Callable[..., Any], tuple[tuple[Any, ...], Future[Any]]] = {}
+
+    def start(self, work: Task[..., R], *args: Any) -> Future[R]:
+        body = inspect.unwrap(work.fn)
+
+        def run() -> Any:
+            current_stop.set(self.stop)
+            with host_work():
+                return body(*args)
+
+        self._started[body] = args, self._pool.submit(copy_context().run, run)
+        return self._started[body][1]
+
+    def take(self, body: Callable[..., R], args: tuple[Any, ...]) -> Future[R] | None:
+        started = self._started.get(body)
+        return self._started.pop(body)[1] if started and started[0] == args else None
+
+
+_early: ContextVar[EarlyStages | None] = ContextVar("early", default=None)
+
+
+@contextmanager
+def early_stages() -> Iterator[EarlyStages]:
+    """What is still running on leaving is interrupted."""
+    with ThreadPoolExecutor(1) as pool:
+        token = _early.set(early := EarlyStages(pool))
+        try:
+            yield early
+        finally:
+            early.stop.set()
+            _early.reset(token)
 
 
 def _begin(name: str) -> None:
@@ -50,6 +90,9 @@ def stage(name: str, *, host_only: bool = True) -> Callable[[Callable[P, R]], Ta
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
             _begin(name)
+            if (early := _early.get()) and (started := early.take(function, args)):
+                with current_stop.get().cancelling(early.stop.set):
+                    return started.result()
             with host_work() if host_only else nullcontext():
                 return function(*args, **kwargs)
 

@@ -31,6 +31,8 @@ os.environ["PREFECT_HOME"] = f"{_HOME.name}/prefect"
 if "GOLDRUN_PHONE_SDK" not in os.environ:
     os.environ["ANDROID_ADB_SERVER_PORT"] = "none"
 os.environ["GOLDRUN_LOCKS"] = f"{_HOME.name}/locks"
+os.environ["GOLDRUN_PEAKS"] = f"{_HOME.name}/peaks"
+os.environ["GOLDRUN_SERVER_IDLE_MINUTES"] = "0"
 
 # Prefect keeps a million objects, which every full collection would walk.
 gc.set_threshold(200_000, 50, 100)

@@ -6,6 +6,8 @@ outlives a killed client.
 
 import logging
 import os
+import select
+import socket
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,8 +20,10 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
-from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, booting, served_url
+from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, Meanwhile, booting, prefect_home, served_url
+from goldrun.flows.server.kept import idle_minutes, may_keep, url_of, using_kept_server
 from goldrun.schemas.errors import ServerError
+from goldrun.system.collector import resume_after_imports
 from goldrun.system.locks import host_work, locked
 from goldrun.system.progress import log
 from goldrun.tasks._stage import started_task_runs
@@ -27,6 +31,7 @@ from goldrun.tasks._stage import started_task_runs
 NO_SHARED_SERVER = "No Prefect server is running. Start `goldrun serve`, or set PREFECT_API_URL."
 _START_S = 300
 _DRAIN_S = 15
+_KEPT_ANSWER_S = 10
 
 #: With leases in memory, a restart would leave every device that was in use locked for ever.
 _FOR_SERVING = {"PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem"}
@@ -76,15 +81,26 @@ def _home() -> Path:
     return home
 
 
-def _start(stack: ExitStack, boot: Boot, log_file: Path) -> None:
+def _import_flows() -> None:
+    import goldrun.flows.run  # noqa: F401
+
+    resume_after_imports()
+
+
+def _start(stack: ExitStack, boot: Boot, log_file: Path, meanwhile: Meanwhile | None = None) -> None:
     """Waits for the server to answer, and makes it the current one for as long as the `stack` lasts."""
     log.info("starting a Prefect server")
-    # One at a time: two servers that migrate the same database both fail.
-    with host_work(), locked(_home() / "goldrun-server.lock", "Prefect's database"):
-        boot.release()
-        import goldrun.flows.run  # noqa: F401  (while the server boots)
-
+    boot.release()
+    _import_flows()
+    if meanwhile:
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", boot.port)) as question:
+            question.sendall(b"GET /api/health HTTP/1.0\r\n\r\n")
+            meanwhile(lambda: bool(select.select([question], [], [], 0)[0]))
+    with host_work():
         _wait_until_healthy(boot, log_file)
+    # From now on it does bookkeeping only, and should give way to anything that is being timed.
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PGRP, boot.process.pid, 19)
     _use_server(stack, boot.url)
 
 
@@ -93,23 +109,49 @@ def _use_server(stack: ExitStack, url: str) -> None:
     stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
 
 
+def _join_kept_server(stack: ExitStack) -> bool:
+    if not (record := stack.enter_context(using_kept_server(prefect_home()))):
+        return False
+    try:
+        httpx.get(f"{url_of(record)}/health", timeout=_KEPT_ANSWER_S, trust_env=False, verify=False).raise_for_status()
+    except httpx.HTTPError:
+        record.unlink(missing_ok=True)  # It ends if it ever wakes up, and no other run waits for it.
+        return False
+    _use_server(stack, url_of(record))
+    return True
+
+
+def _keep(boot: Boot) -> None:
+    boot.keep(prefect_home())
+    log.info(
+        "The Prefect server stays for %g idle minutes, to speed up the next runs. `goldrun serve --stop` ends it.",
+        idle_minutes(),
+        extra={"lasting": True},
+    )
+
+
 @contextmanager
-def _own_server(log_file: Path, boot: Boot | None) -> Iterator[None]:
+def _own_server(log_file: Path, boot: Boot | None, meanwhile: Meanwhile | None) -> Iterator[None]:
     def keep_log() -> None:
         with suppress(OSError):
             log_file.write_text(server.log(), "utf-8")
 
     with ExitStack() as stack:
-        server = boot or stack.enter_context(booting(FOR_ONE_RUN, home=_home()))
-        stack.callback(keep_log)
-        _start(stack, server, log_file)
         # If it dies, it does not come back, and each of Prefect's requests would wait a minute for it.
         stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}))
+        if not boot and _join_kept_server(stack):
+            yield
+            return
+        server = boot or stack.enter_context(booting(FOR_ONE_RUN, home=_home(), can_stay=may_keep()))
+        stack.callback(keep_log)
+        _start(stack, server, log_file, meanwhile)
+        if server.can_stay:
+            _keep(server)
         task_runs = stack.enter_context(started_task_runs())
         try:
             yield
         finally:
-            if server.process.poll() is None:
+            if not server.stays and server.process.poll() is None:
                 with suppress(httpx.HTTPError):
                     _drain(task_runs[-500:])
 
@@ -141,12 +183,15 @@ def _join_server(stack: ExitStack) -> str | None:
 
 
 @contextmanager
-def prefect_server(log_file: Path, boot: Boot | None, *, show_logs: bool) -> Iterator[bool]:
+def prefect_server(
+    log_file: Path, boot: Boot | None, *, show_logs: bool, meanwhile: Meanwhile | None = None
+) -> Iterator[bool]:
     """Provides a server for the flows called inside it, and yields whether other processes share that server."""
     with ExitStack() as stack:
         stack.enter_context(_console_logs(show=show_logs))
         if not (url := _join_server(stack)):
-            stack.enter_context(_own_server(log_file, boot))
+            stack.enter_context(_own_server(log_file, boot, meanwhile))
+        _import_flows()
         yield bool(url)
 
 

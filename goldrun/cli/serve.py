@@ -7,13 +7,27 @@ import click
 from goldrun.cli.options import FILE, prefect_logs_option, store_option
 
 
+def _stop_kept_servers() -> None:
+    from goldrun.flows.server.boot import prefect_home, served_url
+    from goldrun.flows.server.kept import stop_kept_servers
+
+    ended, busy = stop_kept_servers(prefect_home())
+    if busy:
+        click.echo("A run is still using the server, which will end when that run does.")
+    else:
+        click.echo("The server has ended." if ended else "No run has left a server running.")
+    if url := served_url(prefect_home()):
+        click.echo(f"A `goldrun serve` is still running at {url.removesuffix('/api')}. Ctrl-C in its terminal ends it.")
+
+
 @click.command()
 @click.argument("configs", type=FILE, metavar="[CONFIG]...", nargs=-1)
 @store_option
 @click.option("--port", type=click.IntRange(0, 65535), default=4200, help="On loopback; 0 takes any.  [default: 4200]")
 @click.option("--watch", is_flag=True, help="Validate a config's model whenever its file changes.")
+@click.option("--stop", is_flag=True, help="End the server that a run on a terminal has left for the next runs.")
 @prefect_logs_option
-def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, prefect_logs: bool) -> None:
+def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, stop: bool, prefect_logs: bool) -> None:
     """Run each CONFIG on its schedule, and validate its model when that changes.
 
     A folder stands for the configs in it, and the nightlies of several configs post one summary. It starts a Prefect
@@ -23,6 +37,11 @@ def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, p
     \b
     Example: goldrun serve net.yaml --watch
     """
+    if stop:
+        if configs or watch:
+            raise click.UsageError("--stop takes no config. To end a `goldrun serve`, press Ctrl-C in its terminal.")
+        _stop_kept_servers()
+        return
     from goldrun.cli.progress import live_progress
     from goldrun.cli.zoo import configs_in
     from goldrun.flows.server import serving

@@ -1,9 +1,9 @@
 """Shortens the start and the end of a process that does one run."""
 
-import atexit
-import gc
 import sys
 from importlib.abc import MetaPathFinder
+
+from goldrun.system.collector import pause_for_imports
 
 
 class _NoPandas(MetaPathFinder):
@@ -22,7 +22,6 @@ def _keep_pandas_out() -> None:
 
 
 def tune_for_one_run() -> None:
-    # The imports build a million objects that live to the end, so collecting, then and at exit, only costs time.
-    gc.set_threshold(200_000, 50, 100)
-    atexit.register(gc.freeze)
+    if "prefect" not in sys.modules:
+        pause_for_imports()
     _keep_pandas_out()

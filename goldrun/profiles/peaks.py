@@ -1,11 +1,14 @@
 """A device's peaks, from the config or from a short calibration on the device."""
 
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from goldrun.devices.site import DeviceSite
 from goldrun.runner import calibrate
+from goldrun.runner.environment import user_cache
 from goldrun.runner.host import runner_command, runner_files
 from goldrun.runtimes import calibration_models
 from goldrun.runtimes.context import CaseContext
@@ -14,6 +17,7 @@ from goldrun.schemas.errors import DeviceError, TransientError
 from goldrun.schemas.interfaces import CalibratingRuntime
 from goldrun.schemas.profiles import Peaks
 from goldrun.schemas.records import Build
+from goldrun.store.cache import Cache
 from goldrun.system.hashing import file_digest
 from goldrun.system.progress import log
 
@@ -22,6 +26,15 @@ def arithmetic_of(build: Build) -> Precision:
     """Returns the precision that the hardware really computes in."""
     has_float_products = build.effective_precision == "int4" or (build.scheme and build.scheme.recipe == "weights")
     return "fp32" if build.emulated or has_float_products else build.effective_precision
+
+
+def _cache_of_peaks(of_store: Cache) -> Cache:
+    """Peaks belong to a device, so all stores share them. An account without a home of its own uses the store's."""
+    folder = user_cache("peaks")
+    with suppress(OSError):
+        if "~" not in folder.parts:
+            folder.mkdir(parents=True, exist_ok=True)
+    return Cache(folder) if os.access(folder, os.W_OK) else of_store
 
 
 def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict[str, str]) -> dict[str, float]:
@@ -50,9 +63,8 @@ def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict
     method = [file_digest(Path(module.__file__ or "")) for module in (calibrate, calibration_models)]
     steady = {name: fact for name, fact in facts.items() if name != "optimization"}
     key = (site.device.identity, steady, device.affinity, device.env, device.setup, request, method)
-    peaks: dict[str, float] = json.loads(
-        (context.store.cache.get("peaks", key, make).folder / "peaks.json").read_bytes()
-    )
+    entry = _cache_of_peaks(context.store.cache).get("peaks", key, make)
+    peaks: dict[str, float] = json.loads((entry.folder / "peaks.json").read_bytes())
     return peaks
 
 

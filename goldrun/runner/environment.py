@@ -24,9 +24,14 @@ _PIP_SOURCES = re.compile(r"index-url|find-links|no-index|constraint")
 _UV_SOURCES = re.compile(r"UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|FIND_LINKS|CONFIG_FILE|OFFLINE)")
 
 
+def user_cache(name: str) -> Path:
+    """Returns a folder that all of the user's stores share. The variable `GOLDRUN_<NAME>` moves it."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (a uid may have no home)
+    return Path(os.environ.get(f"GOLDRUN_{name.upper()}") or Path(caches, "goldrun", name)).absolute()
+
+
 def environments_folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("GOLDRUN_ENVIRONMENTS") or Path(caches, "goldrun", "environments")).absolute()
+    return user_cache("environments")
 
 
 def _folder_for(wanted: dict[str, Any]) -> Path:

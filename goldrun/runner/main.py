@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import importlib
 import json
+import os
 import resource
 import sys
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from .values import STRUCTURE, as_array
 
 #: A dump is split at most this often to find the tensors that stop the runtime.
 _MOST_SPLITS = 32
+_WORTH_THREADS_BYTES = 1 << 24
 
 
 def peak_memory_mb() -> float:
@@ -82,13 +85,23 @@ class Execution:
             except Exception as error:
                 raise Refusal(f"Sample {sample} failed: {error}") from error
             Path(str(sample)).mkdir(exist_ok=True)
-            for name, (value, dtype) in zip(names, fetched):
-                for own, array, kind in self.arrays_of(name, value, dtype):
-                    file = f"{sample}/{len(self.result['tensors']) + len(saved)}.npy"
-                    self.numpy.save(file, array)
-                    saved.append([own, sample, file, kind])
+            saved += self.write(sample, zip(names, fetched), len(self.result["tensors"]) + len(saved))
             fetched.clear()
         self.result["tensors"] += saved
+
+    def write(self, sample: int, values: Iterable[tuple[str, Any]], first_number: int) -> list[list[Any]]:
+        """Returns an entry for each file. Large dumps go through several threads, since getting pages bounds one."""
+        found = [each for name, (value, dtype) in values for each in self.arrays_of(name, value, dtype)]
+        files = [f"{sample}/{first_number + number}.npy" for number in range(len(found))]
+        arrays = [array for _, array, _ in found]
+        if sum(array.nbytes for array in arrays) > _WORTH_THREADS_BYTES:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+                list(pool.map(self.numpy.save, files, arrays))
+        else:
+            list(map(self.numpy.save, files, arrays))
+        return [[name, sample, file, kind] for (name, _, kind), file in zip(found, files)]
 
     def dump(self, extra: list[str], outputs: list[str]) -> None:
         """If the runtime fails with these tensors as outputs, each half is tried alone."""

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from goldrun.system.walking import files_below
 
-# File times are coarse: a file this young can change again without its times showing it.
-_SETTLED_S = 2
+# File times are coarse: a file this young can change again without its times showing it. Some file systems count in
+# whole seconds, or two. The others follow the kernel's tick.
+_SETTLED_S, _SETTLED_IF_FINE_S = 2, 0.05
 _WORTH_A_THREAD = 1 << 17
 
 
@@ -28,7 +29,7 @@ def _read_digest(path: Path, _version: object) -> str:
 def file_digest(path: Path) -> str:
     """Returns the file's digest. It reads the file, unless this process has done so since it was last written."""
     stat = path.stat()
-    settled = time.time() - stat.st_ctime > _SETTLED_S
+    settled = time.time() - stat.st_ctime > (_SETTLED_IF_FINE_S if stat.st_ctime_ns % 10**9 else _SETTLED_S)
     return _read_digest(path, (stat.st_ino, stat.st_size, stat.st_ctime_ns) if settled else object())
 
 

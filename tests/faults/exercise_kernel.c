@@ -20,10 +20,12 @@ int main(void) {
             size_t count = step / 3 < 40 ? step / 3 : edges[step / 3 - 40], skew = rand() % 8;
             char *actual = filled(count * ITEM_SIZE[mine], skew, step % 3 == 1);
             char *golden = filled(count * ITEM_SIZE[right], skew, step % 3);
-            Job job = {{actual + skew, mine, 0.5f, 3}, {golden + skew, right, 1, 0}, 1.2e-38, 0};
+            Job job = {{actual + skew, mine, 0.5f, 3}, {golden + skew, right, 1, 0}, 1.2e-38, 0, WITH_AVX2};
             Totals totals = {0};
             add_portable(&job, 0, count, &totals), calls++;
             if (has_avx2()) add_avx2(&job, 0, count, &totals);
+            job.instructions = WITH_AVX512;
+            if (has_avx512()) add_avx2(&job, 0, count, &totals);
             free(actual), free(golden);
         }
     printf("%ld\n", calls);

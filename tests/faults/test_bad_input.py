@@ -185,7 +185,7 @@ def test_the_kernel_is_clean_under_the_address_and_undefined_behaviour_sanitizer
         ROOT / "goldrun" / "tensors" / "kernel",
         ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover"],
     )
-    sources = [ROOT / "tests" / "faults" / "exercise_kernel.c", kernel / "portable.c", kernel / "avx2.c"]
+    sources = [ROOT / "tests" / "faults" / "exercise_kernel.c", *(set(kernel.glob("*.c")) - {kernel / "module.c"})]
     subprocess.run([need("cc"), *flags, "-I", kernel, *sources, "-lm", "-o", tmp_path / "exercise"], check=True)
     done = subprocess.run(
         [tmp_path / "exercise"], env={"ASAN_OPTIONS": "detect_leaks=0"}, capture_output=True, text=True

@@ -26,6 +26,8 @@ class Engine:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
+        if self.request.get("mode") == "dump":  # Idle threads would otherwise spin while the files are written.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
         if folder := self.request.get("weights_folder"):
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         source = model.read_bytes() if folder else str(model)

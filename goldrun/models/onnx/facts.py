@@ -23,6 +23,7 @@ from goldrun.models.onnx.walking import (
     split_turns,
     stored_tensors,
 )
+from goldrun.models.onnx.weightless import load_weightless
 from goldrun.models.recipe import RECIPE_FILE
 from goldrun.models.signatures import other_kind_of_file
 from goldrun.schemas.config.document import Key
@@ -81,7 +82,7 @@ class _Content:
 def _read_facts(content: _Content) -> ModelFacts:
     digest, path, key = content.digest, content.path, content.key
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = load_weightless(path)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.output:
@@ -96,7 +97,7 @@ def _read_facts(content: _Content) -> ModelFacts:
     return ModelFacts(
         path=path,
         digest=digest,
-        external_files=tuple(sorted(locations)),
+        external_files=tuple(sorted(locations - {path.name})),
         inputs=tuple(_spec(value, limits) for value in graph.input if value.name not in weights),
         outputs=tuple(map(_spec, graph.output)),
         tensors={

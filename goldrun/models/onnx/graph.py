@@ -29,6 +29,7 @@ from goldrun.models.onnx.walking import (
     size_tensors,
     split_turns,
 )
+from goldrun.models.onnx.weightless import load_weightless, read_weight
 from goldrun.models.recipe import recipe_of
 from goldrun.runner.host import tensors_in
 from goldrun.schemas.executions import Dump, Exported
@@ -70,7 +71,7 @@ class OnnxGraph:
 
     @cached_property
     def _model(self) -> onnx.ModelProto:
-        open_up(model := onnx.load(self._path, format="protobuf", load_external_data=False))
+        open_up(model := load_weightless(self._path))
         return model
 
     @cached_property
@@ -95,10 +96,11 @@ class OnnxGraph:
         return size_tensors(self._model.graph)
 
     def weight(self, name: str) -> NDArray[Any]:
-        tensor = self.weights[name]
-        # Reading external data would otherwise leave it in the model, which must stay small.
-        own = TensorProto.FromString(tensor.SerializeToString()) if tensor.external_data else tensor
-        return numpy_helper.to_array(own, str(self._path.parent))
+        return read_weight(self.weights[name], self._path.parent)
+
+    def _with_values(self, name: str) -> TensorProto:
+        is_apart = self.weights[name].external_data
+        return numpy_helper.from_array(self.weight(name), name) if is_apart else self.weights[name]
 
     def feed(self, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         return fed_as_declared(self._model.graph, inputs)
@@ -116,7 +118,7 @@ class OnnxGraph:
         wanted = tuple(exported.facts.tensors) if batch.tensors is None else batch.tensors
         tensors = list(dict.fromkeys(point.tensor for point in recipe.points_for(wanted).values()))
         asked = {
-            **host_loading(exported, self._trust, singly=singly),
+            **host_loading(exported, self._trust, folder, singly=singly),
             "mode": "dump",
             "inputs": str(request.inputs.folder),
             "tensors": tensors,
@@ -146,7 +148,7 @@ class OnnxGraph:
         self, indices: Sequence[int], inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]
     ) -> onnx.ModelProto:
         names = dict.fromkeys(name for index in indices for name in self.nodes[index].reads if name in self.weights)
-        nodes, stored = [self._model.graph.node[index] for index in indices], [self.weights[name] for name in names]
+        nodes, stored = [self._model.graph.node[index] for index in indices], list(map(self._with_values, names))
         return self._dialect.model_of(helper.make_graph(nodes, "piece", inputs, outputs, stored))
 
     def extract(self, piece: Piece, folder: Path, values: Mapping[str, NDArray[Any]]) -> Path:
@@ -174,8 +176,7 @@ class OnnxGraph:
     def run(self, node: Node, values: Mapping[str, Any], rounded_to: str | None = None) -> dict[str, Any]:
         own, names = self._model.graph.node[node.index], list(filter(None, node.outputs))
         if own.op_type == "Constant" and own.attribute[0].HasField("t"):
-            stored = TensorProto.FromString(own.attribute[0].t.SerializeToString())
-            return {names[0]: numpy_helper.to_array(stored, str(self._path.parent))}
+            return {names[0]: read_weight(own.attribute[0].t, self._path.parent)}
         try:
             results, _ = self._implementations.right(self._call(node, values), self._trusted(node), rounded_to)
             return dict(zip(names, results, strict=True))

@@ -135,7 +135,7 @@ class OnnxModel:
         self, parts: Mapping[str, Model], inputs: InputSet, request: Steps, folder: Path, *, singly: bool = False
     ) -> Stepped:
         exports, view = {name: each.export(Form("fp32")) for name, each in parts.items()}, self._view
-        loadings = {name: host_loading(each, view.trust, singly=singly) for name, each in exports.items()}
+        loadings = {name: host_loading(each, view.trust, folder, singly=singly) for name, each in exports.items()}
         asked = {"mode": "steps", "inputs": str(inputs.folder), "parts": loadings, "steps": asdict(request)}
         result = run_runner(asked, folder, max(view.timeout_s, view.build_timeout_s), singly=singly)
         return read_stepped(folder, result, request)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from goldrun.models.onnx.facts import has_external_weights
+from goldrun.models.onnx.weightless import load_weightless
 from goldrun.models.recipe import recipe_of
 from goldrun.runner.host import REQUEST_FILE, read_result
 from goldrun.schemas.errors import BuildError, UnrunnableError
@@ -14,15 +14,22 @@ from goldrun.schemas.executions import Exported
 from goldrun.system.process import run_process
 
 
-def host_loading(exported: Exported, trust: Mapping[str, str], *, singly: bool) -> dict[str, Any]:
-    """Says how the runner loads a model for its goldens."""
+def _without_weights(exported: Exported, folder: Path) -> Path:
+    """ONNX Runtime then maps the weights where they lie, in half the memory that it needs to parse them."""
+    folder.mkdir(exist_ok=True)
+    (path := folder / f"{exported.build.digest}.onnx").write_bytes(load_weightless(exported.path).SerializeToString())
+    return path
+
+
+def host_loading(exported: Exported, trust: Mapping[str, str], folder: Path, *, singly: bool) -> dict[str, Any]:
+    """Says how the runner, which will work in the folder, loads a model for its goldens."""
     return {
         "engine": "goldrun.models.onnx.singly" if singly else "goldrun.models.onnx.engine",
-        "model": str(exported.path),
+        "model": str(exported.path if singly else _without_weights(exported, folder)),
         "trust": dict(trust),
         # The engine must write nothing beside a model in the cache, so it is told where the weights are.
         "has_weight_files": False,
-        "weights_folder": str(exported.path.parent) if has_external_weights(exported.path) else None,
+        "weights_folder": str(exported.path.parent),
         "outputs": recipe_of(exported.build).outputs,
     }
 

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 
 from goldrun.models.evaluation import evaluate
 from goldrun.models.onnx.types import element_types
+from goldrun.models.onnx.weightless import load_weightless
 from goldrun.schemas.graphs import Node, ReplayError, Size, UnknownWork
 from goldrun.schemas.interfaces import Graph
 from goldrun.schemas.tensors import Shape
@@ -20,7 +21,7 @@ _REALS = {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16}
 _FED_AS = {"tensor(float)": "float32", "tensor(float16)": "float16"}
 
 
-def _shapes(path: Path, names: list[str], feed: Mapping[str, Any]) -> dict[str, Shape]:
+def _shapes(model: bytes, folder: Path, names: list[str], feed: Mapping[str, Any]) -> dict[str, Shape]:
     """It runs the model, as ONNX's own inference gives up on sizes that the graph computes."""
     probes = [helper.make_node("Shape", [name], [f"{name}__shape_probe"]) for name in names]
     asked = [onnx.ValueInfoProto(name=probe.output[0]) for probe in probes]
@@ -32,10 +33,9 @@ def _shapes(path: Path, names: list[str], feed: Mapping[str, Any]) -> dict[str, 
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.disable_prepacking", "1")
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     try:
-        model = path.read_bytes() + suffix.SerializeToString()
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(model + suffix.SerializeToString(), options, ["CPUExecutionProvider"])
         fed = {x.name: feed[x.name].astype(_FED_AS.get(x.type, feed[x.name].dtype)) for x in session.get_inputs()}
         found = session.run([each.name for each in asked], fed)
     except Exception as error:  # The runtime raises all kinds.
@@ -44,7 +44,8 @@ def _shapes(path: Path, names: list[str], feed: Mapping[str, Any]) -> dict[str, 
 
 
 def find_sizes(path: Path, feed: Mapping[str, Any], names: Collection[str]) -> dict[str, Size]:
-    model = onnx.load(path, format="protobuf", load_external_data=False)
+    model = load_weightless(path)
+    whole = model.SerializeToString()
     shapes = {tensor.name: tuple(tensor.dims) for tensor in model.graph.initializer}
     for tensor in model.graph.initializer:
         if prod(tensor.dims) > 1024:
@@ -52,7 +53,8 @@ def find_sizes(path: Path, feed: Mapping[str, Any], names: Collection[str]) -> d
     types, computed = element_types(model, None), [name for node in model.graph.node for name in node.output]
     del model
     probed = [name for name in computed if name in names and types.get(name) != TensorProto.UNDEFINED]
-    shapes |= {name: values.shape for name, values in feed.items()} | (_shapes(path, probed, feed) if probed else {})
+    shapes |= {name: values.shape for name, values in feed.items()}
+    shapes |= _shapes(whole, path.parent, probed, feed) if probed else {}
 
     def size(name: str) -> Size:
         kind = types.get(name, TensorProto.FLOAT)

@@ -98,7 +98,8 @@ class Engine(plain.Engine):
         # that emulate a precision would bring inputs and outputs into that sharing.
         options.enable_mem_reuse = not request.get("emulated")
         options.enable_profiling = request["mode"] == "operators"
-        if request["mode"] == "turns":  # Or one model's idle threads would spin while the other is timed.
+        # Idle threads would otherwise spin while the other model is timed, or while the dumps are written.
+        if request["mode"] in ("turns", "dump"):
             options.add_session_config_entry("session.force_spinning_stop", "1")
         for key, value in request["session_config"].items():
             options.add_session_config_entry(key, value)

@@ -12,12 +12,15 @@ from goldrun.tensors.kernel.blocked import block_totals
 from goldrun.tensors.kernel.totals import Totals, merge
 from goldrun.tensors.operand import BLOCK, Operand
 
+#: These are in the order of Instructions in kernel.h.
+_C_KERNELS = ("c-portable", "c-avx2", "c-avx512")
+
 try:
     from goldrun.tensors.kernel import _native
 
     #: These are the kernels that can run here, the best first.
-    KERNELS = ("c-avx2", "c-portable", "numpy")[0 if _native.HAS_AVX2 else 1 :]
-except ImportError:
+    KERNELS = (*_C_KERNELS[_native.BEST_INSTRUCTIONS :: -1], "numpy")
+except (ImportError, AttributeError):  # The second means a build that is older than its sources.
     KERNELS = ("numpy",)
 
 #: These are in the order of ElementType in kernel.h.
@@ -65,7 +68,7 @@ def _in_numpy(sides: tuple[Operand, Operand], smallest_normal: float) -> Callabl
     return measure
 
 
-def _in_c(sides: tuple[Operand, Operand], smallest_normal: float, *, avx2: bool) -> Callable[[range], Totals]:
+def _in_c(sides: tuple[Operand, Operand], smallest_normal: float, instructions: int) -> Callable[[range], Totals]:
     direct = [_direct_format(side) for side in sides]
     wider = ["float32" if side.quantisation or side.dtype.itemsize <= 2 else "float64" for side in sides]
     formats = [own or (_TYPE_CODES[name], 1, 0) for own, name in zip(direct, wider, strict=True)]
@@ -79,7 +82,7 @@ def _in_c(sides: tuple[Operand, Operand], smallest_normal: float, *, avx2: bool)
     def measure(span: range) -> Totals:
         state = np.zeros(len(Totals._fields))
         for a, g, first in zip(read(0, span), read(1, span), span[::length], strict=True):
-            _native.add_block(state, a, formats[0], g, formats[1], smallest_normal, first, avx2)
+            _native.add_block(state, a, formats[0], g, formats[1], smallest_normal, first, instructions)
         return Totals(*state.tolist())
 
     return measure
@@ -92,7 +95,7 @@ def accumulate(
     if kernel == "numpy" or _needs_numpy(actual, golden):
         kernel, measure = "numpy", _in_numpy((actual, golden), smallest_normal)
     else:
-        measure = _in_c((actual, golden), smallest_normal, avx2=kernel == "c-avx2")
+        measure = _in_c((actual, golden), smallest_normal, _C_KERNELS.index(kernel))
     spans = [range(start, min(start + SPAN, count)) for start in range(0, count, SPAN)]
     if threads == 1 or len(spans) < 2:
         return merge(list(map(measure, spans))), kernel

@@ -1,6 +1,6 @@
 from typing import Any
 
-HAS_AVX2: bool
+BEST_INSTRUCTIONS: int
 
 def add_block(
     totals: Any,
@@ -10,6 +10,6 @@ def add_block(
     golden_format: tuple[int, float, float],
     smallest_normal: float,
     first_index: int,
-    use_avx2: bool,
+    instructions: int,
     /,
 ) -> None: ...

@@ -9,12 +9,6 @@
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
 
-/* Bytes to read ahead. The loop is too long for the CPU to hide memory latency by itself. */
-#define AHEAD 2560
-
-/* Elements in one turn of the loop: a cache line of float32. */
-#define STEP 16
-
 int has_avx2(void) {
     unsigned a, b, c, d;
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &a, &b, &c, &d) &&
@@ -52,12 +46,6 @@ AVX2 static double max_of(__m256d lanes) {
     __m128d pair = _mm_max_pd(_mm256_castpd256_pd128(lanes), _mm256_extractf128_pd(lanes, 1));
     return _mm_cvtsd_f64(_mm_max_sd(pair, _mm_unpackhi_pd(pair, pair)));
 }
-
-/* Both sides of a chunk as float32. Its length is a multiple of STEP. */
-typedef struct {
-    const char *actual, *golden;
-    size_t start, count;
-} Chunk;
 
 #define LOAD4(bytes) _mm256_cvtps_pd(_mm_castsi128_ps(_mm_loadu_si128((const __m128i *)(bytes))))
 
@@ -144,8 +132,10 @@ AVX2 void add_avx2(const Job *job, size_t start, size_t stop, Totals *totals) {
         Chunk chunk = {as_floats(&job->actual, start, count, actual_buffer),
                        as_floats(&job->golden, start, count, golden_buffer), start, count};
         Totals part;
+        if (job->instructions == WITH_AVX512)
+            measure_avx512(job, chunk, &part);
         /* A chunk is likely to have zeros if the one before it had. */
-        if (zeros || measure(job, chunk, 0, &part))
+        else if (zeros || measure(job, chunk, 0, &part))
             zeros = measure(job, chunk, 1, &part);
         /* A value is less than twice its binade, so most chunks cannot hold the most ULPs. */
         double bound = larger(2 * part.max_rel, part.max_abs_at_zero / job->smallest_normal);

@@ -1,4 +1,4 @@
-/* What the kernel's three files share. totals.py and blocked.py hold the same definitions in Python. */
+/* What the kernel's files share. totals.py and blocked.py hold the same definitions in Python. */
 #ifndef GOLDRUN_KERNEL_H
 #define GOLDRUN_KERNEL_H
 
@@ -9,7 +9,16 @@
 #define ZERO_GOLDEN 2.220446049250313e-16
 
 /* Elements handled at once: both sides, widened, stay in the first-level cache. */
-#define CHUNK 1024
+#define CHUNK 2048
+
+/* Bytes to read ahead. The loop is too long for the CPU to hide memory latency by itself. */
+#define AHEAD 2560
+
+/* Elements in one turn of the loop: a cache line of float32. */
+#define STEP 16
+
+/* In the order of _C_KERNELS in __init__.py. */
+typedef enum { PORTABLE, WITH_AVX2, WITH_AVX512 } Instructions;
 
 /* In the order of ELEMENT_TYPES in __init__.py. */
 typedef enum { FLOAT32, FLOAT16, BFLOAT16, INT8, UINT8, INT16, INT32, FLOAT64, INT64, TYPE_COUNT } ElementType;
@@ -33,7 +42,14 @@ typedef struct {
     Side actual, golden;
     double smallest_normal; /* of the format whose ULPs are counted */
     size_t first_index;     /* the position of element 0 in the whole tensor */
+    Instructions instructions;
 } Job;
+
+/* Both sides of a chunk as float32. Its length is a multiple of STEP. */
+typedef struct {
+    const char *actual, *golden;
+    size_t start, count;
+} Chunk;
 
 static inline double larger(double x, double y) { return x > y ? x : y; }
 
@@ -43,5 +59,9 @@ extern const size_t ITEM_SIZE[TYPE_COUNT];
 void add_portable(const Job *job, size_t start, size_t stop, Totals *totals);
 void add_avx2(const Job *job, size_t start, size_t stop, Totals *totals);
 int has_avx2(void);
+
+/* Fills in all but the ULPs and the worst index. */
+void measure_avx512(const Job *job, Chunk chunk, Totals *totals);
+int has_avx512(void);
 
 #endif

@@ -5,18 +5,18 @@
 
 #include "kernel.h"
 
-static int vectorised;
+static unsigned best;
 
 static PyObject *add_block(PyObject *self, PyObject *args) {
     (void)self;
     Py_buffer state, actual, golden;
     unsigned actual_type, golden_type;
     Py_ssize_t first_index;
-    int use_avx2;
+    unsigned asked;
     Job job;
-    if (!PyArg_ParseTuple(args, "w*y*(Iff)y*(Iff)dnp", &state, &actual, &actual_type, &job.actual.scale,
+    if (!PyArg_ParseTuple(args, "w*y*(Iff)y*(Iff)dnI", &state, &actual, &actual_type, &job.actual.scale,
                           &job.actual.zero_point, &golden, &golden_type, &job.golden.scale, &job.golden.zero_point,
-                          &job.smallest_normal, &first_index, &use_avx2))
+                          &job.smallest_normal, &first_index, &asked))
         return NULL;
 
     int valid = state.len == sizeof(Totals) && actual_type < TYPE_COUNT && golden_type < TYPE_COUNT;
@@ -27,10 +27,11 @@ static PyObject *add_block(PyObject *self, PyObject *args) {
         job.actual.data = actual.buf, job.actual.type = actual_type;
         job.golden.data = golden.buf, job.golden.type = golden_type;
         job.first_index = (size_t)first_index;
+        job.instructions = asked < best ? asked : best;
         Totals totals;
         memcpy(&totals, state.buf, sizeof totals);
         Py_BEGIN_ALLOW_THREADS
-        (use_avx2 && vectorised ? add_avx2 : add_portable)(&job, 0, count, &totals);
+        (job.instructions == PORTABLE ? add_portable : add_avx2)(&job, 0, count, &totals);
         Py_END_ALLOW_THREADS
         memcpy(state.buf, &totals, sizeof totals);
     }
@@ -53,8 +54,8 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_nativ
 
 PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
-    vectorised = has_avx2();
-    if (module && PyModule_AddObjectRef(module, "HAS_AVX2", vectorised ? Py_True : Py_False) < 0)
+    best = has_avx512() ? WITH_AVX512 : has_avx2() ? WITH_AVX2 : PORTABLE;
+    if (module && PyModule_AddIntConstant(module, "BEST_INSTRUCTIONS", best) < 0)
         Py_CLEAR(module);
     return module;
 }
