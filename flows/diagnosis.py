@@ -24,7 +24,7 @@ from goldrun.tasks.diagnose import diagnose, diagnose_again, measure_sensitivity
 from goldrun.tasks.golden import make_batch_goldens
 from goldrun.tensors.manifest import TensorFolder
 
-_NOTHING_FOUND = "No operator is past its allowance on the samples that were dumped."
+_NOTHING_FOUND = "On the samples that were dumped, no operator errs by more than its precision allows."
 _TRY_THE_SEARCH = "To look for a build that passes, add --set diagnose.search=true."
 _TRY_A_TASK = "Try a wider precision, or let a task's figures tell whether it matters."
 _NO_ROOM = "To follow the failure further, raise profile.dump_budget_mb to one sample's dumps."

@@ -129,6 +129,6 @@ def run_in_lanes(jobs: Sequence[Job], resolved: Resolved, *, here: bool) -> Sequ
         for lane, future in zip(lanes, futures, strict=True):
             future.wait()
             for job in (job for job in lane if not (here and job.folder.read_result())):
-                job.finish(f"Its worker failed. {future.state.message or _UNEXPLAINED}")
+                job.finish(f"The worker that had this case failed. {future.state.message or _UNEXPLAINED}")
     # Prefect lets nothing follow a task that crashed, whose cases have their rows all the same.
     return [future for future in futures if future.state.is_completed()]

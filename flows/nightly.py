@@ -94,7 +94,7 @@ def _validate(config: str, store: str, model: str, baseline: str) -> RunResult |
     with models.lock():
         kept, good = models.keep(models.facts_of(model or single_model(cases))), models.good
         if kept == good and not baseline:
-            return "It is the model that last passed."
+            return "The model is the same one that last passed, so it was not validated again."
         run = launch(config, store, settings={"app.model": kept}, baseline=baseline or good, prefect_logs=True)
         is_good = run.passed and not any(case.is_waived for case in run.cases)
         models.settle_on(kept if is_good else good)

@@ -26,7 +26,10 @@ from goldrun.tasks.profile import capture_calls, count, dump_tensors, time_app, 
 
 OWN_TRIAL = "measure"
 _NARROWING = "narrow-taps"
-_DUMPING_FAILS = "That was the tapped build. To check only the build that ships, set profile.dump_samples to 0."
+_DUMPING_FAILS = (
+    "This is the tapped build, which has extra outputs for the dumps. To check only the build that ships, set "
+    "profile.dump_samples to 0."
+)
 
 
 class TrialError(GoldrunError):

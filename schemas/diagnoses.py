@@ -103,9 +103,9 @@ class Culprit:
 
     @property
     def details(self) -> str:
-        heirs = {0: "No tensor inherits it.", 1: "1 tensor merely inherits it."}.get(self.heirs)
+        heirs = {0: "No later tensor is affected.", 1: "1 later tensor inherits the error."}.get(self.heirs)
         sizes = f"Its own error is {self.local_error:.2g}, where its precision allows {self.allowance:.2g}."
-        heirs = heirs or f"{self.heirs} tensors merely inherit it."
+        heirs = heirs or f"{self.heirs} later tensors inherit the error."
         fused = f" {self.operator} is fused with {self._fused_with}." if self.place and self._fused_with else ""
         return f"{self.evidence[:1].upper()}{self.evidence[1:]}. {sizes} {heirs}{fused}"
 

@@ -74,10 +74,15 @@ def early_stages() -> Iterator[EarlyStages]:
             _early.reset(token)
 
 
-def _begin(name: str) -> None:
+@contextmanager
+def _reporting(name: str) -> Iterator[None]:
     current_stop.get().check()
     _task_runs.get([]).append(str(task_run.id))
     log.info(name, extra={"stage": name})
+    try:
+        yield
+    finally:
+        log.debug("%s has ended", name, extra={"ended": name})
 
 
 def stage(name: str, *, host_only: bool = True) -> Callable[[Callable[P, R]], Task[P, R]]:
@@ -89,12 +94,12 @@ def stage(name: str, *, host_only: bool = True) -> Callable[[Callable[P, R]], Ta
     def decorate(function: Callable[P, R]) -> Task[P, R]:
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
-            _begin(name)
-            if (early := _early.get()) and (started := early.take(function, args)):
-                with current_stop.get().cancelling(early.stop.set):
-                    return started.result()
-            with host_work() if host_only else nullcontext():
-                return function(*args, **kwargs)
+            with _reporting(name):
+                if (early := _early.get()) and (started := early.take(function, args)):
+                    with current_stop.get().cancelling(early.stop.set):
+                        return started.result()
+                with host_work() if host_only else nullcontext():
+                    return function(*args, **kwargs)
 
         return task(name=name, cache_policy=NO_CACHE, persist_result=False)(run)
 

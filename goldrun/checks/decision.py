@@ -20,10 +20,10 @@ def _remark(waiver: Waiver, outcomes: Sequence[Outcome]) -> str:
     statuses = {each.status for each in outcomes if _covers(waiver, each)}
     named = ", ".join(waiver.checks)
     if not statuses:
-        return f"Its waiver names {named}, but no such check was made: {waiver.reason}"
+        return f"The case's waiver names {named}, but no such check was made: {waiver.reason}"
     if statuses == {"passed"}:
-        return f"{named or 'It'} has started to pass, so its waiver can go: {waiver.reason}"
-    subject = f"Its waiver of {named}" if named else "Its waiver"
+        return f"{named or 'The case'} has started to pass, so its waiver can go: {waiver.reason}"
+    subject = f"The waiver of {named}" if named else "The case's waiver"
     return f"{subject} {'expired on' if waiver.expired else 'holds until'} {waiver.until}: {waiver.reason}"
 
 

@@ -26,9 +26,8 @@ def interrupted_run(store: Store, cases: Sequence[Case]) -> str:
                 if [case.to_json() for case in planned] == wanted:
                     return run_id
                 others += planned[0].config.name == cases[0].config.name
-    why = (
-        "The config, --set or --device differs from the interrupted run's" if others else "No run of it was interrupted"
-    )
+    differs = "The config, --set or --device differs from the interrupted run's"
+    why = differs if others else "No run of this config was interrupted"
     raise InputError(f"{why}, so there is nothing to resume in {store.root}. Run it without --resume.")
 
 

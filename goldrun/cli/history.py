@@ -159,8 +159,8 @@ def diff(a: str, b: str, store: str | None, as_json: bool) -> None:
         print_json({"a": first, "b": second, "runs": {"a": old, "b": new}, "cases": cases})
         return
     figures = list(dict.fromkeys(name for case in cases for side in (case.a, case.b) if side for name in side.figures))
-    console.print(f"A is {first}, and B is {second}.")
-    console.print(plain(f"That is {_describe_run(old)}, against {_describe_run(new)}."), soft_wrap=True)
+    console.print(f"Comparing {first} (A) with {second} (B).")
+    console.print(plain(f"A is {_describe_run(old)}. B is {_describe_run(new)}."), soft_wrap=True)
     if old.name != new.name:
         advice = f"For a config's last two runs: goldrun diff previous {shlex.quote(new.name)}"
         console.print(plain(f"These are two different configs. {advice}", STYLES["error"]), soft_wrap=True)

@@ -16,6 +16,7 @@ from goldrun.cli.options import (
     prefect_logs_option,
     set_option,
     store_option,
+    verbose_option,
 )
 from goldrun.cli.output import print_json
 from goldrun.cli.startup import tune_for_one_run
@@ -26,13 +27,16 @@ if TYPE_CHECKING:
 
 #: These name the demo's deliberately faulty model, and the operator at fault in it.
 _FAULTY, _PLANTED = "planted-fault.onnx", "conv2"
+_AFTER_THE_DEMO = "One case is meant to fail. To check a model of your own, start with `goldrun init MODEL`."
 
 
-def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunResult":
+def _run_and_print(
+    config: str | Path, as_json: bool, verbose: bool, advice: str | None = None, **options: Any
+) -> "RunResult":
     """Runs the config, or validates it if the options have a `baseline`, and prints the result."""
     tune_for_one_run()
     from goldrun.cli.progress import live_progress
-    from goldrun.cli.terminal import print_run
+    from goldrun.cli.verdict import print_run
     from goldrun.store.layout import Store
 
     with live_progress():
@@ -43,7 +47,7 @@ def _run_and_print(config: str | Path, as_json: bool, **options: Any) -> "RunRes
         more = {"exit_code": result.exit_code, "artifacts": result.artifacts, "not_published": result.problem}
         print_json(more | run_as_json(StoredRun.read(Store.at(options["store"]), result.report)))
     else:
-        print_run(result)
+        print_run(result, verbose=verbose, advice=advice)
     return result
 
 
@@ -75,6 +79,7 @@ def _run_configs(configs: tuple[str, ...], out: Path | None, options: dict[str, 
 @click.option("--out", metavar="DIR", type=FOLDER, help="Write junit.xml and summary.md there too.")
 @click.option("--experiment", is_flag=True, help="Keep the run out of the history, and of later runs' baseline.")
 @click.option("--resume", is_flag=True, help="Finish the latest interrupted run, keeping its finished cases.")
+@verbose_option
 @json_option
 @prefect_logs_option
 def run(config: tuple[str, ...], out: str | None, experiment: bool, **options: Any) -> None:
@@ -100,6 +105,7 @@ def run(config: tuple[str, ...], out: str | None, experiment: bool, **options: A
 @store_option
 @device_option
 @set_option
+@verbose_option
 @json_option
 @prefect_logs_option
 def validate(config: str, **options: Any) -> None:
@@ -113,6 +119,7 @@ def validate(config: str, **options: Any) -> None:
 
 @click.command()
 @store_option
+@verbose_option
 @json_option
 @prefect_logs_option
 def demo(**options: Any) -> None:
@@ -121,7 +128,8 @@ def demo(**options: Any) -> None:
     \b
     Example: goldrun demo --store demo-results
     """
-    run = _run_and_print((Path(goldrun.__file__).parent / "demo" / "digits.yaml").resolve(), **options)
+    config = (Path(goldrun.__file__).parent / "demo" / "digits.yaml").resolve()
+    run = _run_and_print(config, advice=_AFTER_THE_DEMO, **options)
     for case in run.cases:
         found = case.status, [each.operator for each in case.culprits]
         if found != (("failed", [_PLANTED]) if case.params["app.model"] == _FAULTY else ("passed", [])):

@@ -49,7 +49,7 @@ def serve(configs: tuple[str, ...], store: str | None, port: int, watch: bool, s
     from goldrun.store.layout import Store
 
     paths = configs_in(configs) if is_zoo(configs) else list(map(Path, configs))
-    with live_progress():
+    with live_progress(breaks_silence=False):
         serving.serve(paths, Store.at(store), port, watch=watch, prefect_logs=prefect_logs, is_zoo=is_zoo(configs))
 
 

@@ -1,10 +1,12 @@
 """Makes text and tables for the terminal. Names from configs and models are shown as text, never read as markup."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +19,9 @@ _LEFT_ALIGNED = (
     *("most time", "most waste", "peaks", "event", "counted by", "config", "trend", "A", "B"),
     *("cases", "run"),
 )
+WIDEST_TABLE = 100
+#: A case's label is wrapped down to this width before any column is left out.
+_NARROWEST_LABEL = 28
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -41,6 +46,32 @@ def table_of(rows: Sequence[Mapping[str, str]]) -> Table:
     for row in rows:
         table.add_row(*(plain(cell, STYLES[cell] if key == "status" else "") for key, cell in row.items()))
     return table
+
+
+def fitted_table(rows: Sequence[Mapping[str, str]], width: int | None) -> tuple[Table, list[str]]:
+    """Fits a table of cases into the width, and into 100 columns. It also returns the headings that it left out.
+
+    Headings are wrapped first, then the cases' labels, and then the last columns go. Without a `width`, all stay.
+    """
+    room = min(width, WIDEST_TABLE) if width else math.inf
+    cells = {column: max(cell_len(printable(row[column])) for row in rows) for column in rows[0]}
+    widths = {column: max(size, cell_len(column)) for column, size in cells.items()}
+
+    def excess() -> float:
+        return sum(widths.values()) + 2 * (len(widths) - 1) - room
+
+    if excess() > 0:
+        widths = {column: max(size, *map(cell_len, column.split() or [""])) for column, size in cells.items()}
+    label, left_out = widths["case"], list[str]()
+    widths["case"] = min(label, _NARROWEST_LABEL)
+    while excess() > 0 and (last := list(widths)[-1]) != "status":
+        left_out.insert(0, last)
+        del widths[last]
+    widths["case"] = int(min(label, max(widths["case"] - excess(), 8)))
+    table = table_of([{column: row[column] for column in widths} for row in rows])
+    for column, size in zip(table.columns, widths.values(), strict=True):
+        column.width = size
+    return table, left_out
 
 
 def count_cases(count: int) -> str:

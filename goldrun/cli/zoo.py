@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from rich.console import Console
 
 from goldrun.cli.output import print_json, printable
 from goldrun.cli.progress import live_progress
-from goldrun.cli.text import STYLES, nearby, open_console, plain, table_of
+from goldrun.cli.text import STYLES, WIDEST_TABLE, nearby, open_console, plain, table_of
 from goldrun.flows.launch import launch_zoo
 from goldrun.report.render import JUNIT, SUMMARY, refuse_foreign_renderings
 from goldrun.report.render.stored import run_as_json
@@ -36,30 +37,37 @@ def _as_json(summary: ZooSummary, folder: Path) -> dict[str, object]:
     return facts | {"junit": folder / JUNIT, "summary": folder / SUMMARY, "configs": configs}
 
 
-def _print_summary(summary: ZooSummary, folder: Path) -> None:
-    console = open_console()
+def _print_problems(console: Console, summary: ZooSummary, *, verbose: bool) -> None:
+    most = None if verbose else _MOST_PROBLEMS
     for entry in summary.entries:
-        for place, problem in entry.problems[:_MOST_PROBLEMS]:
+        for place, problem in entry.problems[:most]:
             console.print()
             console.print(plain(f"{place}: {problem.sentence}", STYLES[problem.status]), soft_wrap=True)
             for detail in problem.details[:_MOST_DETAILS]:
                 console.print(plain(f"  {detail}"), soft_wrap=True)
         if entry.run and entry.problems:
-            more = len(entry.problems[_MOST_PROBLEMS:])
+            more = len(entry.problems) - len(entry.problems[:most])
             lead = f"The report has {more} more" if more else "Report"
             console.print(plain(f"  {lead}: {nearby(entry.run.folder / PAGE)}", "dim"), soft_wrap=True)
+
+
+def _print_summary(summary: ZooSummary, folder: Path, *, verbose: bool) -> None:
+    console = open_console()
+    console.print(plain(headline_of(summary.entries), f"bold {STYLES[outcome_of(summary.exit_code)]}"))
+    advice = "Start with the first problem below." if summary.exit_code else "Nothing needs mending."
+    console.print(plain(f"Next: {advice} `goldrun dashboard` shows all the configs on one page."), soft_wrap=True)
     rows = [
         {"config": each.member.name, "status": each.status}
         | ({"cases": each.headline, "run": each.run.run_id} if each.run else {"cases": "-", "run": "-"})
         for each in summary.entries
     ]
     console.print()
-    console.print(table_of(rows))
+    console.print(table_of(rows), width=min(console.width, WIDEST_TABLE))
+    _print_problems(console, summary, verbose=verbose)
+    console.print()
     for entry in summary.entries:
         for line in entry.run.not_checked if entry.run else ():
             console.print(plain(f"{entry.member.name}: {line}", "dim"), soft_wrap=True)
-    console.print()
-    console.print(plain(headline_of(summary.entries), STYLES[outcome_of(summary.exit_code)]))
     console.print(plain(f"Summary: {nearby(folder / SUMMARY)}, beside {JUNIT}"), soft_wrap=True)
 
 
@@ -72,6 +80,7 @@ def run_and_print_zoo(
     settings: Sequence[str],
     resume: bool,
     as_json: bool,
+    verbose: bool,
     prefect_logs: bool,
 ) -> int:
     """Returns the exit status."""
@@ -85,5 +94,5 @@ def run_and_print_zoo(
     if as_json:
         print_json(_as_json(summary, out or summary.folder))
     else:
-        _print_summary(summary, out or summary.folder)
+        _print_summary(summary, out or summary.folder, verbose=verbose)
     return summary.exit_code

@@ -30,7 +30,8 @@ _GAIN = 10
 _EXPLAINS = 4
 _MOST_TRIED = 4
 _AMPLIFIES = "No operator is at fault, but the model amplifies rounding"
-UNMEASURED = "No operator is past its allowance, and what the failure comes from could not be measured."
+_NONE_WRONG = "No operator errs by more than its precision allows"
+UNMEASURED = f"{_NONE_WRONG}, and the cause of the failure could not be measured."
 _ADVICE = "Use a wider precision for what comes before it, or gate the model on a task metric."
 
 
@@ -153,7 +154,7 @@ class FailureStudy:
         if found <= _EXPLAINS * emulated:
             self.rounding_explains = True
             return f"No operator is at fault, and their errors add up: {figures}."
-        return f"No operator is past its allowance, yet rounding does not explain the failure: {figures}."
+        return f"{_NONE_WRONG}, yet rounding does not explain the failure: {figures}."
 
     def run(self) -> str | None:
         """Returns a note, unless the dumped outputs pass or there is a culprit."""

@@ -6,7 +6,7 @@ from goldrun.schemas.errors import first_few
 
 MOST_RUNS = 40
 HIDDEN = "Dumping hides the fault: the outputs fail as they ship, and pass with every tensor dumped."
-_NO_CULPRIT = "No operator is past its allowance where the failure shows."
+_NO_CULPRIT = "In the dumps that still show the failure, no operator errs by more than its precision allows."
 
 
 def most_that_can_be_watched(tensors: Sequence[str], still_fails: Callable[[list[str]], bool]) -> list[str] | None:

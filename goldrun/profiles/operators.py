@@ -15,7 +15,10 @@ from goldrun.schemas.records import InputSet
 from goldrun.system.locks import host_work
 
 _SLOWED = "Under the profiler an inference took over twice as long, so utilisation reads low and idle time high."
-_BEATEN = "The model ran faster than the device's peak. Correct its `peaks`, or delete {folder} to calibrate again."
+_BEATEN = (
+    "The model ran faster than the device's peak. Correct the device's `peaks`, or delete ~/.cache/goldrun/peaks to "
+    "have it calibrated again."
+)
 
 
 def doubts(profile: OperatorProfile, latency_ms: float) -> list[str]:

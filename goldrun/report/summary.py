@@ -51,7 +51,8 @@ def _cells(case: CaseResult) -> dict[str, str]:
     if verdict := case.verdict:
         if language := verdict.language:
             cells |= {"mean KL": f"{language.mean_kl:.2g}", "same token": f"{language.token_agreement:.1%}"}
-            cells["perplexity"] = f"{language.perplexity_change:+.2%}"
+            change = language.perplexity_change
+            cells["perplexity"] = f"{change:+.2%}" if change < 1 else f"{1 + change:.3g} times"
         if verdict.output_distance is not None:
             cells["distance"] = f"{verdict.output_distance:.2g}"
         if verdict.output_ulps is not None and case.build and not case.build.model_digest:

@@ -18,10 +18,11 @@ _BUDGET_S = 0.25
 _LONG_ENOUGH_S = 0.005
 
 
-def fastest_s(action: Callable[[], object]) -> float:
+def fastest_s(action: Callable[[], object], too_short_s: float = 0) -> float:
+    """An action that takes less than `too_short_s` is given only three tries, since a longer one will follow."""
     action()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < _BUDGET_S:
+    while len(times) < 3 or (sum(times) < _BUDGET_S and min(times) >= too_short_s):
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)
@@ -36,7 +37,8 @@ def runtime_rate(settings: dict[str, Any], model: dict[str, Any]) -> float:
         request = dict(settings, model=model["file"], mode="timing", optimization="all", fixed_shapes={"x": shape})
         engine = importlib.import_module(settings["engine"]).Engine(request)
         engine.load([])
-        seconds = fastest_s(partial(engine.infer, engine.feed({"x": np.ones(shape, np.float32)})))
+        infer = partial(engine.infer, engine.feed({"x": np.ones(shape, np.float32)}))
+        seconds = fastest_s(infer, _LONG_ENOUGH_S / 4 if batch < 256 else 0)
         best = max(best, batch * model["flops"] / seconds)
         if seconds > _LONG_ENOUGH_S:
             break

@@ -157,6 +157,7 @@ class EngineRuntime(RunnerRuntime):
 
     def calibration(self, site: Site, build: Build, precision: Precision) -> Calibration:
         settings = self.engine_settings(site, build) | {"precision": precision, "optimization": "all"}
+        settings["emulated"] = False  # An emulated precision then shares the calibration of float32.
         return Calibration(self.modules, settings, precision, command=tuple(self.runner.command(site, "calibrate")))
 
     def checkup(self) -> Checkup:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+import goldrun
 from benchmarks.processes import cost_of
 from benchmarks.scale import write_chain
 from goldrun.cli.profiles import print_profiles
@@ -94,14 +95,15 @@ def test_work_follows_the_operators_through_every_build(served):
     assert first["raw_bytes_accessed"] == 4 * (1024 + 16 * 16 * 9 + 16 + 1024)
 
 
-def test_unnamed_nodes_are_followed_and_calibration_is_cached(served):
+def test_unnamed_nodes_are_followed_and_a_calibration_serves_every_store(served):
     served.model(
         "g (float[N, 8] x) => (float[N, 8] y) { a = Exp(x)\n b = Softmax(a)\n c = Tile(b, r)\n y = Exp(c) }".replace(
             "8] y", "24] y"
         ),
         {"r": np.int64([1, 3])},
     )
-    runs = [served.run(profile={"operator_runs": 1, "calibrate": True}) for _ in range(2)]
+    config = served.config(profile={"operator_runs": 1, "calibrate": True})
+    runs = [goldrun.run(config, served.folder / store) for store in ("one", "another")]
     assert sorted(row["raw_flops"] for row in table(runs[0], "ops", level="op")) == [0, 8, 24, 40]
     first, second = (
         (row["peak_flops"], row["peak_bandwidth"], row["peak_source"])

@@ -126,7 +126,9 @@ def accuracy_change(plan: CasePlan, inputs: InputSet, new: TensorFolder, judge: 
     limits = _metric_limits(config, metrics)
     if answers and not config.task.labels:
         limits += _agreement_limits(config, answers, pairing)
-    doubts = [f"It is open {doubt}." for doubt in undecided(limits, inputs.samples).values()]
+    doubts = [
+        f"Against the baseline, the samples leave open {doubt}." for doubt in undecided(limits, inputs.samples).values()
+    ]
     return AccuracyChange(
         distance,
         outcomes + limit_outcomes(limits, inputs.samples, "baseline"),

@@ -66,7 +66,7 @@ class Rehearsal:
         # An accelerator's result may be off in its last bits.
         results = (np.ravel(load(open_logical(raw)[0])).round(3).tolist() for raw in outputs.tensors)
         if self._tiny and list(results) != [[6, 6]]:
-            raise DeviceError(f"It ran {self._what} and got 2 x 3 wrong. Check its runtime and driver.")
+            raise DeviceError(f"The device ran {self._what} and got 2 x 3 wrong. Check its runtime and driver.")
         done = "ran"
         if checkup.has_profiler and self._profile.operator_runs:
             app.profile_operators(site, build, inputs, ProfileConfig(warmup=0, operator_runs=1))

@@ -119,16 +119,18 @@ def _standing(case: _Case, night: datetime) -> Iterator[Item]:
         first = rows[earlier := _start_of_streak(rows[:since])]
         did = "had no verdict" if first["status"] == "error" else "failed"
         history = f"It {did} {'on' if earlier == since - 1 else 'from'} {first['started_at']:%Y-%m-%d}"
-        yield case.item("mended", "It passes again.", since, [f"{history}: {case.problem(rows[since - 1]).sentence}"])
+        yield case.item(
+            "mended", "The case passes again.", since, [f"{history}: {case.problem(rows[since - 1]).sentence}"]
+        )
     elif status in ("failed", "error"):
         problem, checks = case.problem(last), last["failed_checks"] or ()
         only_history = last["history"] == "regressed" and all(each.startswith("history") for each in checks)
         kind = "never_ran" if status == "error" else "regressed" if only_history else "failing"
         details = list(problem.details)
         if not is_new:
-            kind, details = "still", [f"Since {rows[since]['started_at']:%Y-%m-%d}.", *details]
+            kind, details = "still", [f"This has lasted since {rows[since]['started_at']:%Y-%m-%d}.", *details]
         elif status == "failed" and (waiver := parsed(case.whole(last), "waiver")) and waiver.get("expired"):
-            details.insert(0, f"Its waiver expired on {waiver['until']}: {waiver['reason']}")
+            details.insert(0, f"The case's waiver expired on {waiver['until']}: {waiver['reason']}")
         yield case.item(kind, problem.sentence, since, details, problem.tensor)
 
 
@@ -150,7 +152,7 @@ def _steps_found(case: _Case, night: datetime) -> Iterator[Item]:
             )
             levels = f"from {step['before']:.4g} to {step['after']:.4g}"
             sentence = f"{trend.title[:1].upper()}{trend.title[1:]} went {levels}{change}."
-            lasted = f"It has lasted since {rows[index]['started_at']:%Y-%m-%d}, and no gate failed."
+            lasted = f"The change has lasted since {rows[index]['started_at']:%Y-%m-%d}, and no gate failed."
             yield case.item("regressed", sentence, index, [lasted])
 
 
@@ -163,7 +165,7 @@ def _expiring_waiver(case: _Case, today: date) -> Iterator[Item]:
         when = f"ended on {waiver['until']}" if left.days < 0 else f"{when}, on {waiver['until']}"
         problem = case.problem(last)
         since = _start_of_streak(case.series.rows)
-        yield case.item("waiver", f"Its waiver {when}: {waiver['reason']}", since, [problem.sentence], problem.tensor)
+        yield case.item("waiver", f"The waiver {when}: {waiver['reason']}", since, [problem.sentence], problem.tensor)
 
 
 def missed_since(model: Model, rows: Sequence[Row], looked_at: datetime) -> datetime | None:
@@ -201,7 +203,7 @@ def find_news(store: Store, models: Sequence[Model], now: datetime) -> list[Item
     latest, items = latest_run(models) or now, []
     for model in models:
         if model.due and not model.series:
-            sentence = f"It was due at {model.due:%Y-%m-%d %H:%M} UTC, and has never had a run."
+            sentence = f"This config was due at {model.due:%Y-%m-%d %H:%M} UTC, and has never run."
             items.append(
                 Item("never_ran", sentence, [Subject(model)], ("`goldrun check` says whether its config is whole.",))
             )
@@ -211,7 +213,7 @@ def find_news(store: Store, models: Sequence[Model], now: datetime) -> list[Item
             if missed and latest - last["started_at"] > RETIRED:
                 continue
             if missed:
-                sentence = f"It has had no run since {last['started_at']:%Y-%m-%d}."
+                sentence = f"The case has had no run since {last['started_at']:%Y-%m-%d}."
                 why = f"By its {'schedule' if model.due else 'earlier runs'}, one was due on {missed:%Y-%m-%d}."
                 items.append(Item("never_ran", sentence, [Subject(model, last)], (why,)))
             items += [*_standing(case, latest - NIGHT), *_expiring_waiver(case, now.date())]

@@ -108,15 +108,19 @@ class Problem:
     tensor: str | None = None
 
 
+def _did(row: Row) -> str:
+    return "ended in an error" if row["status"] == "error" else str(row["status"])
+
+
 def _describe_streak(series: Series, status: str) -> str:
     rows = [row for row in series.rows if status == "error" or row["status"] != "error"]
     streak = list(takewhile(lambda row: row["status"] == status, reversed(rows)))
     if len(rows) == 1:
-        return "It has no earlier run."
+        return "This is the first run of this case, so there is none to compare with."
     if len(streak) == 1:
-        return f"New in this run: it last {rows[-2]['status']} on {rows[-2]['started_at']:%Y-%m-%d}."
+        return f"New in this run: the case last {_did(rows[-2])} on {rows[-2]['started_at']:%Y-%m-%d}."
     at_least = "at least " if len(streak) >= _MOST_POINTS else ""
-    return f"Since {at_least}{streak[-1]['started_at']:%Y-%m-%d}, for {len(streak)} runs."
+    return f"This has lasted since {at_least}{streak[-1]['started_at']:%Y-%m-%d}, for {len(streak)} runs."
 
 
 def _as_sentence(reason: str) -> str:
@@ -154,8 +158,7 @@ def problem_of(row: Row, series: Series | None = None) -> Problem | None:
         sentence = f"{lead}{culprit.operator} ({culprit.op_type}) is at fault{culprit.when}: {culprit.fault}."
     if len(culprits) > 1:
         more_words = "1 more operator is" if len(culprits) == 2 else f"{len(culprits) - 1} more operators are"
-        likewise = "So is 1 more operator." if len(culprits) == 2 else f"So are {len(culprits) - 1} more."
-        sentence += f" {more_words} at fault." if culprit.place else f" {likewise}"
+        sentence += f" {more_words} at fault."
     details = f"{first['evidence'][:1].upper()}{first['evidence'][1:]}.", *map(_as_sentence, reasons[:1])
     return Problem(status, sentence, (*details, *since), [row], first["tensor"])
 
