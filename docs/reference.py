@@ -48,12 +48,12 @@ def _describe(key: str, section: type[BaseModel], seen: set[type[BaseModel]]) ->
 
 
 def config_page() -> Iterator[str]:
-    yield from ("# Config keys", "", NOTICE, "", "[config.md](config.md) explains how they work together.", "")
+    yield from ("# Config keys", "", NOTICE, "", "[Write a config](write-a-config.md) explains them together.", "")
     yield from _describe("", Config, set())
 
 
 def tables_page() -> Iterator[str]:
-    yield from ("# Table columns", "", NOTICE, "", "[reports.md](reports.md) explains the store.", "")
+    yield from ("# Table columns", "", NOTICE, "", "[Read the results](read-the-results.md) explains the store.", "")
     for name, schema in TABLES.items():
         yield from (f"## `{name}.parquet`", "", "| Column | Type | Meaning |", "|---|---|---|")
         for field in schema:

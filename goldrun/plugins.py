@@ -1,4 +1,4 @@
-"""What another package needs to add a kind of model, runtime, device or app. docs/plugins.md shows how."""
+"""What another package needs to add a kind of model, runtime, device or app. docs/extend-goldrun.md shows how."""
 
 from goldrun.models.onnx.model import OnnxModel
 from goldrun.schemas.config.apps import AppConfig, ModelAppConfig

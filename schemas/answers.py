@@ -10,7 +10,7 @@ TaskKind = Literal["classification", "detection", "segmentation", "transcription
 
 @dataclass(frozen=True)
 class Figure:
-    """A metric that a kind of task brings. docs/tasks.md defines each."""
+    """A metric that a kind of task brings. docs/judge-the-answers.md defines each."""
 
     kinds: tuple[TaskKind, ...]
     #: The report explains it in these words.

@@ -12,7 +12,7 @@ from goldrun.schemas.profiles import OperatorProfile
 from goldrun.schemas.quantisation import RecipeName, Scheme
 from goldrun.schemas.records import Batch, Build, Entry, InputSet, ModelFacts, RawDumps, Timing
 
-#: How a model's arithmetic is rewritten for an export. docs/plugins.md describes each.
+#: How a model's arithmetic is rewritten for an export. docs/extend-goldrun.md describes each.
 Lowering = Literal[
     "source", "fp32", "fp16", "rounded-fp16", "rounded-bf16", "int8", "narrow-int8", "wide-int8", "symmetric-int8",
     "int4",

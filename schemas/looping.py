@@ -9,7 +9,7 @@ MAIN, ENCODER, PREFILL = "", "encoder", "prefill"
 #: A decoder's sample has the first of these tensors, and its run gives the other two.
 PROMPT, LOGITS, TOKENS = "prompt", "logits", "tokens"
 
-#: This says what an input is filled with. docs/language-models.md lists the names that each is known by.
+#: This says what an input is filled with. docs/check-a-language-model.md lists the names that each is known by.
 Role = Literal[
     "given", "over", "state", "ids", "mask", "positions", "has_past", "last_only", "zeros", "prompt", "prompt_mask"
 ]

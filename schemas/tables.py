@@ -121,7 +121,7 @@ TENSORS = _table(
     ("reason", _TEXT, "Why it did not pass, or why an output passes although its values alone would not."),
     ("dtype", _TEXT, "The element type on the device."),
     ("shape", _INDEX, "The shape on the device."),
-    ("cosine_similarity", _REAL, "See docs/metrics.md for this and the following."),
+    ("cosine_similarity", _REAL, "See docs/decide-what-passes.md for this and the following."),
     ("max_absolute_error", _REAL, ""),
     ("accumulated_relative_error", _REAL, ""),
     ("relative_euclidean_distance", _REAL, ""),
@@ -151,7 +151,7 @@ TENSORS = _table(
     ("allowance", _REAL, "The local error that its precision explains, or the floor if the error is under that."),
     ("effect", _REAL, "The output distance that its operator's own error causes alone, over the ranked samples."),
     ("culprit", _FLAG, "The local error is past the allowance."),
-    ("diagnosis", _TEXT, "The kind of fault, or `inherited`. See docs/diagnosis.md."),
+    ("diagnosis", _TEXT, "The kind of fault, or `inherited`. See docs/find-the-fault.md."),
     ("evidence", _TEXT, "The same in a sentence."),
     ("channel_axis", _COUNT, "For the first 100 culprits: axis 1 or the last, whichever concentrates the error more."),
     ("channel_errors", pa.list_(_REAL), "Along it, each index's RMS local error over the whole tensor's RMS."),
@@ -165,7 +165,7 @@ TENSORS = _table(
 )
 
 OPS = _table(
-    ("level", _TEXT, "`total`, `category`, `op`, `communication` or `idle`. See docs/profiles.md."),
+    ("level", _TEXT, "`total`, `category`, `op`, `communication` or `idle`. See docs/see-where-time-goes.md."),
     ("name", _TEXT, "The node's name, as the runtime gives it."),
     ("op_type", _TEXT, "The operator's type, which is also its category."),
     ("count", _REAL, "Executions."),
@@ -221,7 +221,7 @@ SAMPLES = _table(
     ("golden_answer", _TEXT, "The golden's answer in words. This and the next two are null for a private set."),
     ("actual_answer", _TEXT, "The device's."),
     ("label", _TEXT, "The right answer, where `task.labels` gives one that fits in words."),
-    ("score", _REAL, "How well the two answers agree, where 1 is fully. docs/tasks.md defines it for each kind."),
+    ("score", _REAL, "How well the two answers agree, where 1 is fully. See docs/judge-the-answers.md."),
     ("changed", _FLAG, "They differ by more than a near tie."),
     ("difference", _TEXT, "How they differ, in a few words."),
     ("card", _TEXT, "For the worst eight, JSON of what the report's gallery draws."),

@@ -98,7 +98,7 @@ class StoredTensor:
 
 @dataclass(frozen=True)
 class TensorMetrics:
-    """How far `actual` is from `golden`. docs/metrics.md has the formulas and the edge cases."""
+    """How far `actual` is from `golden`. docs/decide-what-passes.md has the formulas and the edge cases."""
 
     cosine_similarity: float
     max_absolute_error: float

@@ -24,9 +24,16 @@ def test_the_reference_pages_are_current():
 
 
 def test_links_lead_somewhere():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())]
+    def leads_somewhere(page, link):
+        file, _, anchor = link.partition("#")
+        if not (target := page.parent / file if file else page).exists():
+            return False
+        headings = re.findall("^#+ (.*)", target.read_text(), re.M) if anchor else ()
+        return not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())]
     assert links
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
 
 
 def blocks(language):
@@ -35,7 +42,7 @@ def blocks(language):
 
 def test_the_configs_have_only_known_keys():
     validator = jsonschema.Draft202012Validator(json.loads(config_schema()))
-    parts = [parse_yaml(text, "")[0] for page, text in blocks("yaml") if page.name != "ci.md" and text[0] != " "]
+    parts = [parse_yaml(text, "")[0] for _, text in blocks("yaml") if "pip install" not in text and text[0] != " "]
     assert len(parts) > 15
     assert [error.message for part in parts for error in validator.iter_errors(part)] == []
 
@@ -65,6 +72,23 @@ def test_the_commands_and_programs_run(served, monkeypatch):
     for _, text in blocks("python"):
         exec(text, {})
     assert all(duckdb.sql(text).columns for _, text in blocks("sql"))
+
+
+def test_the_tutorial_does_what_it_says(served):
+    for file in (ROOT / "configs" / "demo").iterdir():
+        if file.suffix in (".onnx", ".npy"):
+            served.write(file.name, file.read_bytes())
+    printed, compared = "", 0
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.S):
+        if language == "yaml":
+            served.write("digits.yaml", text + "profile: {calibrate: false}")
+        for line in re.findall("^goldrun ([^#\n]*)", text, re.M):
+            printed = served.call(*shlex.split(line)).stdout
+        for line in text.splitlines() if language == "text" else ():
+            if line.startswith(("digits:", "Next:", "Not checked", "  At fault")) or "precision=" in line:
+                assert re.split(r"  +[\d.]+  ", line)[0] in printed
+                compared += 1
+    assert compared == 8
 
 
 def test_the_github_workflow_keeps_the_store_after_a_failed_gate_and_shares_it_with_pull_requests():

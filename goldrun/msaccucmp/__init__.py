@@ -1,1 +1,1 @@
-"""Implements `file_compare`, `convert` and `compare` of Huawei's msaccucmp. docs/msaccucmp.md lists what differs."""
+"""Implements `file_compare`, `convert` and `compare` of Huawei's msaccucmp. See docs/replace-msaccucmp.md."""

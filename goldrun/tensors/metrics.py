@@ -1,4 +1,4 @@
-"""Turns the kernel's totals into metrics. docs/metrics.md gives the definitions."""
+"""Turns the kernel's totals into metrics. docs/decide-what-passes.md gives the definitions."""
 
 import math
 from collections.abc import Iterator

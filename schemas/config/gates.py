@@ -13,7 +13,7 @@ TOKEN_SPEED_GATES = ("first_token_ms", "tokens_per_s", "prefill_tokens_per_s")
 
 
 class Tolerances(Section):
-    """How an output is judged by what it is. docs/gates.md explains each, with its default."""
+    """How an output is judged by what it is. docs/decide-what-passes.md explains each, with its default."""
 
     part_distance: NonNegative | None = None
     """The relative Euclidean distance of each part, such as scores beside boxes, at most. `null` judges no parts."""
@@ -89,7 +89,7 @@ class Gates(Limits):
     metrics: dict[str, MetricGate] = {}
     """Limits on the metrics of `task.metrics`, by name."""
     mean_kl: NonNegative | None = None
-    """With `generate`, the mean KL divergence, at most. docs/language-models.md has this and the next two defaults."""
+    """With `generate`, the mean KL divergence, at most. docs/check-a-language-model.md has the defaults."""
     worst_kl: NonNegative | None = None
     """The largest KL divergence of any token, at most."""
     token_agreement: Fraction | None = None

@@ -65,7 +65,7 @@ class InputConfig(Section):
     location: Annotated[Location, one_of(Location, {"cpu": "host", "device": "gpu"})] = "host"
     """`host`, or `gpu` for an input that a CUDA app finds in GPU memory when its timing starts."""
     images: Source | None = None
-    """An image, or a folder of them. docs/data.md explains this key and those that follow."""
+    """An image, or a folder of them. docs/feed-real-data.md explains this key and those that follow."""
     audio: Source | None = None
     """A recording, or a folder of them."""
     text: Source | None = None

@@ -10,7 +10,7 @@ MAX_STEPS = 10_000_000
 
 
 class LoopConfig(Section):
-    """Feeds outputs back to inputs, so that a sample is a sequence of steps. See docs/loops.md."""
+    """Feeds outputs back to inputs, so that a sample is a sequence of steps. See docs/check-a-language-model.md."""
 
     state: Annotated[dict[str, str], Field(min_length=1)]
     """Each input, and the output that feeds it. A `*` stands for the same text in both, as in `past.*: present.*`."""
@@ -23,7 +23,7 @@ class LoopConfig(Section):
 
 
 class GenerateConfig(Section):
-    """Runs a decoder with a key-value cache, token by token. See docs/language-models.md."""
+    """Runs a decoder with a key-value cache, token by token. See docs/check-a-language-model.md."""
 
     prompts: Source | None = None
     """A text file with a prompt on each line, a CSV file, or a folder with a text file for each."""

@@ -67,7 +67,10 @@ class TaskConfig(Section):
     """What the outputs mean, and metrics over all samples."""
 
     kind: Annotated[TaskKind, one_of(TaskKind, {"ocr": "transcription", "embeddings": "embedding"})] | None = None
-    """`classification`, `detection`, `segmentation`, `transcription`, `embedding` or `language`. See docs/tasks.md."""
+    """`classification`, `detection`, `segmentation`, `transcription`, `embedding` or `language`.
+
+    See docs/judge-the-answers.md.
+    """
     labels: Source | None = None
     """The right answers. Without a kind, each sample's class: a `.npy` file, or a text file with one on each line."""
     label_column: str | None = None

@@ -1,4 +1,4 @@
-"""`compare` on folders. Tests named for a fault follow the numbers in docs/msaccucmp.md."""
+"""`compare` on folders. Tests named for a fault follow the numbers in docs/replace-msaccucmp.md."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""`convert`. Tests named for a fault follow the numbers in docs/msaccucmp.md."""
+"""`convert`. Tests named for a fault follow the numbers in docs/replace-msaccucmp.md."""
 
 import uuid
 

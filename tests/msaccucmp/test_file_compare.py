@@ -1,4 +1,4 @@
-"""Two files. Tests named for a fault follow the numbers in docs/msaccucmp.md."""
+"""Two files. Tests named for a fault follow the numbers in docs/replace-msaccucmp.md."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Every recorded run of the real tool. A difference is one that docs/msaccucmp.md lists."""
+"""Every recorded run of the real tool. A difference is one that docs/replace-msaccucmp.md lists."""
 
 import csv
 import gzip

@@ -368,7 +368,7 @@ def test_mistakes_in_the_config(project, keys, app, device, message):
 
 
 @pytest.mark.npu
-@pytest.mark.skipif("GOLDRUN_NPU_CONFIG" not in os.environ, reason="needs an Ascend chip: see docs/ascend.md")
+@pytest.mark.skipif("GOLDRUN_NPU_CONFIG" not in os.environ, reason="needs an Ascend chip: see docs/run-on-ascend.md")
 def test_on_a_real_chip(served):
     run = goldrun.run(os.environ["GOLDRUN_NPU_CONFIG"], served.store.root)
     assert [(case.reason, case.culprits) for case in run.cases] == [(None, ())] * len(run.cases)
