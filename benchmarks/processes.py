@@ -1,5 +1,7 @@
 """Times whole processes against each other."""
 
+import os
+import pty
 import statistics
 import subprocess
 import sys
@@ -67,6 +69,20 @@ def interleaved(commands: Mapping[str, Sequence[object]], cwd: Path, rounds: int
         name: Cost(*map(statistics.median, zip(*(vars(each[name]).values() for each in costs), strict=True)))
         for name in commands
     }
+
+
+@contextmanager
+def keeping_server(cwd: Path) -> Iterator[None]:
+    """Runs the folder's net.yaml on a terminal, so that its server stays for the runs inside the block."""
+    ours, theirs = pty.openpty()
+    try:
+        subprocess.run([GOLDRUN, "run", "net.yaml"], cwd=cwd, stdout=theirs, stderr=theirs, check=True)
+        yield
+    finally:
+        stopped = subprocess.check_output([GOLDRUN, "serve", "--stop"], text=True)
+        os.close(ours)
+        os.close(theirs)
+    assert "has ended" in stopped, "No server had stayed."
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,16 @@ import yaml
 
 from benchmarks.bench import MODELS, ROOT, Bench
 from benchmarks.figures import figure
-from benchmarks.processes import GOLDRUN, Cost, cost_of, serving
+from benchmarks.processes import GOLDRUN, Cost, cost_of, interleaved, keeping_server, serving
 
 POLYGRAPHY = GOLDRUN.with_name("polygraphy")
 PHOTOS = "import numpy\ndef load_data():\n    yield from ({'x': x} for x in numpy.load('x.npy'))\n"
+SENTENCES = """
+import numpy, pathlib
+def load_data():
+    for sample in sorted(pathlib.Path("samples").iterdir()):
+        yield {file.stem: numpy.load(file) for file in sample.iterdir()}
+"""
 BARE_LOOP = """
 import statistics, time, numpy, onnxruntime
 session, feed = onnxruntime.InferenceSession("model.onnx"), {"x": numpy.load("x.npy")[0]}
@@ -34,6 +41,8 @@ started=$EPOCHREALTIME; {python} "$@"; status=$?
 echo "$started $EPOCHREALTIME" >>{log}; exit $status
 """
 FURTHER_CASES = 10
+ROUNDS = int(os.environ.get("ROUNDS", 3))
+EVERY_TENSOR = {"dump_samples": 8}
 
 
 def write_config(folder: Path, **keys: object) -> None:
@@ -45,32 +54,88 @@ def prepare_resnet(folder: Path) -> None:
     bench = Bench(MODELS["resnet50"][0], **{"app.precision": "fp32"})
     shutil.copy(bench.reference.path, folder / "model.onnx")
     np.save(folder / "x.npy", [bench.feed(sample)["x"] for sample in range(8)])
+    write_config(folder, inputs={"x": {"file": "x.npy"}}, profile=EVERY_TENSOR)
+    (folder / "loader.py").write_text(PHOTOS)
 
 
-def against_polygraphy(folder: Path) -> None:
-    (folder / "photos.py").write_text(PHOTOS)
-    write_config(folder, inputs={"x": {"file": "x.npy"}}, profile={"dump_samples": 8})
-    run = [POLYGRAPHY, *"run model.onnx --onnxrt --onnx-outputs mark all --data-loader-script photos.py".split()]  # noqa: SIM905
+def prepare_distilbert(folder: Path) -> None:
+    from benchmarks.int8_models import distilbert
 
-    def cold() -> Cost:
-        shutil.rmtree(folder / ".goldrun", ignore_errors=True)
-        return cost_of([GOLDRUN, "run", "net.yaml"], folder)
+    path, samples = distilbert()
+    for file in path.parent.glob(f"{path.name}*"):
+        shutil.copy(file, folder)
+    (folder / path.name).rename(folder / "model.onnx")
+    for number, sample in enumerate(samples[:8]):
+        (folder / "samples" / str(number)).mkdir(parents=True)
+        for name, values in sample.items():
+            np.save(folder / "samples" / str(number) / f"{name}.npy", values)
+    write_config(folder, dims={}, inputs={name: {"file": "samples"} for name in samples[0]}, profile=EVERY_TENSOR)
+    (folder / "loader.py").write_text(SENTENCES)
 
-    first, ours, theirs = cold(), [], []
-    for _ in range(int(os.environ.get("ROUNDS", 3))):
+
+def prepare_tiny(folder: Path) -> Path:
+    (own := folder / "tiny").mkdir()
+    shutil.copy(ROOT / "configs" / "demo" / "digits.onnx", own / "model.onnx")
+    write_config(own)
+    return own
+
+
+def with_empty_store(folder: Path) -> Cost:
+    shutil.rmtree(folder / ".goldrun", ignore_errors=True)
+    return cost_of([GOLDRUN, "run", "net.yaml"], folder)
+
+
+def on_a_new_machine(folder: Path) -> Cost:
+    """Prefect has no database, and the device has not been calibrated."""
+    for name in ("PREFECT_HOME", "GOLDRUN_PEAKS"):
+        shutil.rmtree(os.environ[name], ignore_errors=True)
+    return with_empty_store(folder)
+
+
+def median_s(costs: Iterable[Cost]) -> float:
+    return statistics.median(cost.wall_s for cost in costs)
+
+
+def against_polygraphy(what: str, folder: Path, tiny: Path) -> None:
+    run = [POLYGRAPHY, *"run model.onnx --onnxrt --onnx-outputs mark all --data-loader-script loader.py".split()]  # noqa: SIM905
+    theirs, first, cold, warm = [], [], [], []
+    for _ in range(ROUNDS):
         theirs.append([cost_of([*run, f"--{step}-outputs", "all.json"], folder) for step in ("save", "load")])
-        ours.append(cold())
-    ours_s = statistics.median(cost.wall_s for cost in ours)
+        (folder / "all.json").unlink()
+        first.append(on_a_new_machine(folder))
+        cold.append(with_empty_store(folder))
+        with keeping_server(tiny):
+            warm.append(with_empty_store(folder))
     theirs_s = statistics.median(sum(cost.wall_s for cost in both) for both in theirs)
-    ours_mb, theirs_mb = max(cost.tree_mb for cost in ours), max(cost.tree_mb for both in theirs for cost in both)
-    what = "ResNet-50, every tensor of 8 inputs, against Polygraphy"
-    figure(what, f"{theirs_s / ours_s:.1f} times faster: {ours_s:.0f} s against {theirs_s:.0f} s", "3 times")
-    figure("The same, when Prefect's database is first made", f"{theirs_s / first.wall_s:.1f} times faster")
-    figure(
-        "Its memory, all processes together",
-        f"{ours_mb / theirs_mb:.0%}: {ours_mb:.0f} MB against {theirs_mb:.0f} MB",
-        "33%",
-    )
+    for title, ours_s, target in (
+        (f"{what}, every tensor of 8 inputs, against Polygraphy", median_s(cold), "4 times"),
+        ("The same with a warm server", median_s(warm), "6 times"),
+    ):
+        figure(title, f"{theirs_s / ours_s:.1f} times faster: {ours_s:.1f} s against {theirs_s:.1f} s", target)
+    found = f"{median_s(first) / median_s(cold):.2f} times: {median_s(first):.1f} s"
+    figure("A machine's first run of it, against a later cold one", found, "1.5 times")
+    ours_mb, theirs_mb = max(cost.tree_mb for cost in cold), max(cost.tree_mb for both in theirs for cost in both)
+    found = f"{ours_mb / theirs_mb:.0%}: {ours_mb:.0f} MB against {theirs_mb:.0f} MB"
+    figure("Its memory, all processes together", found, "33%")
+
+
+def tiny_runs(folder: Path) -> None:
+    first, cold = zip(*((on_a_new_machine(folder), with_empty_store(folder)) for _ in range(5)), strict=True)
+    found = f"{median_s(first) / median_s(cold):.2f} times: {median_s(first):.1f} s against {median_s(cold):.1f} s"
+    figure("A machine's first run of a tiny model, against a later cold one", found, "1.5 times")
+    with keeping_server(folder):
+        commands = {"import": [sys.executable, "-c", "import prefect"], "run": [GOLDRUN, "run", "net.yaml"]}
+        import_s, run_s = (cost.wall_s for cost in interleaved(commands, folder, 9).values())
+    found = f"{run_s / import_s:.1f} times: {run_s:.1f} s against {import_s:.1f} s"
+    figure("A tiny model's second run on a terminal, against `import prefect`", found, "2.5 times")
+
+
+def language_model(folder: Path) -> None:
+    """Polygraphy cannot generate text, so there is nothing to compare with."""
+    command = [GOLDRUN, "run", ROOT / "configs" / "smollm2" / "config.yaml", "--set", "app.precision=fp32"]
+    new, again = (cost_of([*command, "--store", "smollm2"], folder) for _ in range(2))
+    found = f"{new.wall_s:.0f} s in {new.tree_mb:.0f} MB; {again.wall_s:.0f} s in {again.tree_mb:.0f} MB"
+    figure("SmolLM2 from PyTorch, with an empty store and again", found)
 
 
 def against_a_bare_loop(folder: Path) -> None:
@@ -115,13 +180,22 @@ def overhead(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = sys.argv[1:] or ["polygraphy", "latency", "overhead"]
+    parts = sys.argv[1:] or ["resnet", "distilbert", "smollm2", "tiny", "latency", "overhead"]
     logging.getLogger("goldrun").propagate = False
     with tempfile.TemporaryDirectory(dir=ROOT, prefix=".goldrun-") as name:
-        os.environ["PREFECT_HOME"] = f"{name}/prefect"
+        os.environ |= {"PREFECT_HOME": f"{name}/prefect", "GOLDRUN_PEAKS": f"{name}/peaks", "CI": ""}
         prepare_resnet(folder := Path(name))
-        if "polygraphy" in parts:
-            against_polygraphy(folder)
+        tiny = prepare_tiny(folder)
+        if "resnet" in parts:
+            against_polygraphy("ResNet-50", folder, tiny)
+        if "distilbert" in parts:
+            (own := folder / "distilbert").mkdir()
+            prepare_distilbert(own)
+            against_polygraphy("DistilBERT", own, tiny)
+        if "smollm2" in parts:
+            language_model(folder)
+        if "tiny" in parts:
+            tiny_runs(tiny)
         with serving(folder):
             if "latency" in parts:
                 against_a_bare_loop(folder)

@@ -186,7 +186,7 @@ def search_precision(
     context, notes = context_of(evidence.plan), list(found.notes)
     is_guided = found.ranking is not None and knows_its_rounding(context, evidence.build)
     if not context.app.can_keep_float:
-        notes.append("No precision search was made: it needs a float model that goldrun itself lowers.")
+        notes.append("No precision search was made: it needs a float32 model whose precision goldrun itself reduces.")
         return replace(found, notes=tuple(notes))
     if is_batched and (context.config.gates.tensors or not (ranked or is_guided)):
         notes.append("No precision search was made: it needs a larger profile.dump_budget_mb.")

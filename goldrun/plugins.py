@@ -8,8 +8,10 @@ from goldrun.schemas.config.root import Config, ProfileConfig
 from goldrun.schemas.executions import Capabilities, Dump, Execution, Exported, Form, Profile, Time, View
 from goldrun.schemas.graphs import Node, Piece, ReplayError, Review, Size, UnknownWork
 from goldrun.schemas.interfaces import (
+    AlternatingRuntime,
     App,
     CommandResult,
+    CompilingDevice,
     Device,
     Graph,
     Model,
@@ -17,6 +19,7 @@ from goldrun.schemas.interfaces import (
     Runtime,
     Site,
     SourceModel,
+    SteppingRuntime,
 )
 from goldrun.schemas.profiles import OperatorProfile, OperatorTime
 from goldrun.schemas.records import Batch, Build, InputSet, ModelFacts, Operator, RawDumps, Timing
@@ -31,4 +34,5 @@ __all__ = [
     "Node", "OnnxModel", "Operator", "OperatorProfile", "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig",
     "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Review", "Runtime", "Site", "Size",
     "SourceModel", "TensorSpec", "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
+    "AlternatingRuntime", "CompilingDevice", "SteppingRuntime",
 ]  # fmt: skip

@@ -71,7 +71,7 @@ class Ranking:
         leading = self.effects[:LEADING]
         others = f" and {len(leading) - 1} more cause" if len(leading) > 1 else " causes"
         share = sum(each.share for each in leading)
-        return f"The case fails by rounding, of which {leading[0].operator}{others} {share:.0%}"
+        return f"The case fails by rounding: {leading[0].operator}{others} {share:.0%} of the error"
 
     @property
     def lines(self) -> list[str]:

@@ -48,7 +48,7 @@ class EarlyStages:
 
         def run() -> Any:
             current_stop.set(self.stop)
-            with host_work():
+            with _reporting(work.name), host_work():
                 return body(*args)
 
         self._started[body] = args, self._pool.submit(copy_context().run, run)
@@ -77,7 +77,6 @@ def early_stages() -> Iterator[EarlyStages]:
 @contextmanager
 def _reporting(name: str) -> Iterator[None]:
     current_stop.get().check()
-    _task_runs.get([]).append(str(task_run.id))
     log.info(name, extra={"stage": name})
     try:
         yield
@@ -94,6 +93,7 @@ def stage(name: str, *, host_only: bool = True) -> Callable[[Callable[P, R]], Ta
     def decorate(function: Callable[P, R]) -> Task[P, R]:
         @functools.wraps(function)
         def run(*args: P.args, **kwargs: P.kwargs) -> R:
+            _task_runs.get([]).append(str(task_run.id))
             with _reporting(name):
                 if (early := _early.get()) and (started := early.take(function, args)):
                     with current_stop.get().cancelling(early.stop.set):

@@ -21,7 +21,7 @@ from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
 
 from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, Meanwhile, booting, prefect_home, served_url
-from goldrun.flows.server.kept import idle_minutes, may_keep, url_of, using_kept_server
+from goldrun.flows.server.kept import ask_to_end, idle_minutes, may_keep, url_of, using_kept_server
 from goldrun.schemas.errors import ServerError
 from goldrun.system.collector import resume_after_imports
 from goldrun.system.locks import host_work, locked
@@ -63,10 +63,14 @@ def _wait_until_healthy(boot: Boot, log_file: Path) -> None:
         ) from error
 
 
-def _drain(task_runs: list[str]) -> None:
-    """Waits until the server has recorded the task runs' final states, which it would lose if it stopped now."""
+def _send_queued() -> None:
     EventsWorker.drain_all(timeout=_DRAIN_S)
     APILogWorker.drain_all(timeout=_DRAIN_S)
+
+
+def _drain(task_runs: list[str]) -> None:
+    """Waits until the server has recorded the task runs' final states, which it would lose if it stopped now."""
+    _send_queued()
     final = {"id": {"any_": task_runs}, "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}}}
     deadline = time.monotonic() + _DRAIN_S
     with get_client(sync_client=True) as client:
@@ -115,9 +119,10 @@ def _join_kept_server(stack: ExitStack) -> bool:
     try:
         httpx.get(f"{url_of(record)}/health", timeout=_KEPT_ANSWER_S, trust_env=False, verify=False).raise_for_status()
     except httpx.HTTPError:
-        record.unlink(missing_ok=True)  # It ends if it ever wakes up, and no other run waits for it.
+        ask_to_end(record)  # It ends if it ever wakes up, and no other run waits for it.
         return False
     _use_server(stack, url_of(record))
+    stack.callback(_send_queued)
     return True
 
 
@@ -147,6 +152,7 @@ def _own_server(log_file: Path, boot: Boot | None, meanwhile: Meanwhile | None) 
         _start(stack, server, log_file, meanwhile)
         if server.can_stay:
             _keep(server)
+            stack.callback(_send_queued)
         task_runs = stack.enter_context(started_task_runs())
         try:
             yield
@@ -177,7 +183,8 @@ def _join_server(stack: ExitStack) -> str | None:
             if error := client.api_healthcheck():
                 raise ServerError(
                     f"The Prefect server at {url} does not answer: {error}. "
-                    "Start it, or unset PREFECT_API_URL to let goldrun run its own."
+                    "Start it, or take PREFECT_API_URL out of your environment and your Prefect profile, so that "
+                    "goldrun runs its own."
                 )
     return url
 
@@ -215,6 +222,9 @@ def lasting_server(log_file: Path, port: int, *, show_logs: bool) -> Iterator[tu
         settings = _FOR_SERVING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(_home() / "goldrun-ui")}
         url_file = _home() / URL_FILE
         _start(stack, boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
-        url_file.write_text(boot.url)
-        stack.enter_context(locked(url_file.with_suffix(".lock"), "this PREFECT_HOME's server", wait_s=5))
+        with locked(_home() / "goldrun-server.lock", "Prefect's database"):
+            if other := served_url(_home()):
+                raise ServerError(f"Another `goldrun serve` has just started at {other}. Run this again to join it.")
+            url_file.write_text(boot.url)
+            stack.enter_context(locked(url_file.with_suffix(".lock"), "this PREFECT_HOME's server", wait_s=5))
         yield boot.url, boot.process

@@ -62,7 +62,7 @@ def finding_of(
         ranking = new.diagnosis.ranking if new and new.diagnosis else None
         evidence = next(x.evidence for x in record.tries if x.candidate == bad.id and x.judgement == "bad")
         details = (new.reason if new and new.reason else evidence).splitlines()[:_MOST_LINES]
-        details += (f"{ranking.headline}:", *ranking.lines) if ranking and ranking.explains else ()
+        details += (f"{ranking.headline}.", *ranking.lines) if ranking and ranking.explains else ()
     if len(suspects) == 1:
         return Finding(f"{bad} {deed}.", bad, last_good, (bad,), tuple(details), culprits)
     names = first_few([each.short for each in suspects], 6)

@@ -59,7 +59,9 @@ def _load(target: str, modules: FixedModules, request: MetricRequest) -> Callabl
     for name, parameter in parameters.items():
         required = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
         if required and name not in ARGUMENTS:
-            raise InputError(f"{target} takes {name!r}, which goldrun has not. {suggest(name, ARGUMENTS)}")
+            raise InputError(
+                f"{target} takes {name!r}, which goldrun does not pass to a metric. {suggest(name, ARGUMENTS)}"
+            )
         if required and name == "labels" and not request.has_labels:
             raise InputError(f"{target} takes labels. Set task.labels to each sample's class.")
     if "outputs" not in parameters:

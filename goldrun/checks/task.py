@@ -81,7 +81,7 @@ def check_task(
     for name in (name for name in config.gates.metrics if name not in metrics):
         outcomes.append(Outcome(f"task.{name}", "unchecked", f"gates.metrics names {name}, but nothing counted for it"))
     if config.task.require_answer:
-        lead = "task.require_answer is set, and it is open"
+        lead = "task.require_answer is set, and the samples leave open"
         outcomes += (Outcome(f"task.{name}", "unchecked", f"{lead} {doubt}") for name, doubt in doubts.items())
     notes = (_EMPTY,) if read and read.is_empty else ()
     return TaskCheck(accuracy, metrics, notes, tuple(doubts.values()), outcomes=tuple(outcomes))

@@ -181,7 +181,8 @@ def reach_verdict(
             beyond_defaults.add(result.sample)
         if name := _spoiling_input(result, inputs):
             reason = f"the input {name!r} holds NaN or infinity on sample {result.sample}, so {result.tensor!r} cannot"
-            spoilt.setdefault(name, Outcome(f"tensors.{result.tensor}", "unchecked", f"{reason} be checked. Mend it"))
+            reason += " be checked. Mend that input"
+            spoilt.setdefault(name, Outcome(f"tensors.{result.tensor}", "unchecked", reason))
             result = replace(result, status="passed")
         tally.add(replace(result, status="passed") if result.tensor in disputed and result.stored else result)
     outcomes = [*tally.outcomes(pairing), *_unchecked(tally, pairing), *spoilt.values()]

@@ -42,6 +42,7 @@ def init(
     MODEL is an ONNX file, or a PyTorch model: a module:function, a .pt2 file or hf://owner/repo.
     A batch is set to 1. It asks for any other size that the model leaves open.
     With --data it writes how the samples become tensors, and the task and labels where it can tell them.
+    A language model takes a file of prompts.
 
     \b
     Example: goldrun init net.onnx --dim N=4
@@ -80,9 +81,10 @@ def init(
             "bold yellow",
         )
     if starter.data and not starter.data.has_settings:
+        section = "generate" if starter.data.is_prompts else "inputs"
         problem = f"Nothing published with the model says how it takes {starter.data.medium}."
-        say(f"{problem} Correct the keys under `inputs`.", "bold yellow")
-    if starter.data and not starter.task:
+        say(f"{problem} Correct the keys under `{section}`.", "bold yellow")
+    if starter.data and not (starter.task or starter.data.generates):
         say("The model does not say what its outputs mean. Set `task.kind` to compare its answers.", "bold yellow")
     say(f"Next: goldrun run {shlex.quote(str(path))}")
 

@@ -46,6 +46,6 @@ case_option = click.option(
     "--case", "cases", metavar="ID", multiple=True, help="Only this case, by id or label. May be repeated."
 )
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Also print the profiles, counters, samples and every note."
+    "-v", "--verbose", is_flag=True, help="Also print the profiles, the samples and every note."
 )
 json_option = click.option("--json", "as_json", is_flag=True, callback=_remember_json, help="Print JSON.")

@@ -145,6 +145,9 @@ def print_profiles(console: Console, cases: Sequence["CaseResult"]) -> None:
     ]
     is_partial = any(0 < (tree["flops_coverage"][0].as_py() or 0) < 0.99 for _, tree, _ in trees)
     _print_rows(console, [_case_cells(*each, shows_coverage=is_partial) for each in trees])
+
+
+def print_counts(console: Console, cases: Sequence["CaseResult"]) -> None:
     counted = [(case, count) for case in cases for count in case.counts]
     rows = [
         {

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from rich.console import Console
 from rich.live import Live
 
-from goldrun.cli.text import count_cases, plain
+from goldrun.cli.text import plain
 from goldrun.system.progress import log
 
 SILENCE_S = 30.0
@@ -93,7 +93,10 @@ class _Work:
         if not (place := re.search(r"\[(\d+)/(\d+)\] ", self.title)):
             return []
         later = int(place[2]) - int(place[1])
-        return [*list(_MILESTONES.values())[self.reached + 1 :], *([f"{count_cases(later)} more"] if later else [])]
+        return [
+            *list(_MILESTONES.values())[self.reached + 1 :],
+            *([f"{later} later {'case' if later == 1 else 'cases'}"] if later else []),
+        ]
 
     def titled(self, text: str) -> str:
         return f"{self.title}: {text}" if self.title else text
@@ -113,7 +116,8 @@ class _Progress(logging.Handler):
             self._live.update(plain(f"{work.titled(text)} ...", "dim"), refresh=True)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if hasattr(record, "case"):
+        if hasattr(record, "case") and record.case != _current_case.get():
+            self._works.pop(_current_case.get(), None)  # A config has gone on to its cases, or a bisection to a step.
             _current_case.set(record.case)
         work = self._works.setdefault(_current_case.get(), _Work(_current_case.get()))
         message, stage = record.getMessage(), getattr(record, "stage", None)
@@ -122,7 +126,7 @@ class _Progress(logging.Handler):
         elif hasattr(record, "finished"):
             self._live.update("")
             self._show(self._works.pop(work.title), message, stays=True)
-            self._works[""] = _Work("")
+            self._works[""] = _Work("", has_begun=True)
             _current_case.set("")
         elif record.levelno >= logging.WARNING or hasattr(record, "lasting"):
             self._show(work, message, stays=True)

@@ -24,6 +24,7 @@ _BATCH = re.compile(r"(?i)n|b|bs|.*batch.*")
 #: A float input with no more values than this is taken for a setting, such as a speed or a scale.
 _MOST_SETTING_VALUES = 4
 _SEEDED_NOTE = "# An input is seeded until you give it real data, as in {file: samples.npy} or {images: photos/}."
+_WEIGHTS_RECIPE = "  recipe: weights  # At int8, quantised activations would garble the text."
 _RANDOM_MODEL_NOTE = (
     "# The model draws random numbers. Its outputs can be checked only if an input scales that noise to 0."
 )
@@ -194,7 +195,7 @@ class Starter:
         return f"  {_scalar(spec.name)}: {{{', '.join(keys)}}}  # {about}"
 
     def _data_lines(self, data: StarterData, sizes: Mapping[str, int | None]) -> list[str]:
-        spec, others = data.input, ", ".join(data.filled[1:])
+        spec, others = data.input, "" if data.generates else ", ".join(data.filled[1:])
         keys = [f"{data.medium}: {_near(str(data.path))}"]
         if (named := _with_named_dims(spec)).shape != (spec.shape or ()) and sizes.keys() & set(named.shape or ()):
             keys.append(f"shape: {_shape(named)}")
@@ -213,6 +214,26 @@ class Starter:
         about += [f"it also fills {others}"] if others else []
         comment = f"  # {_comment('; '.join(about))}" if about else ""
         return [f"  {_scalar(spec.name)}:{comment}", *(f"    {key}" for key in keys)]
+
+    def _generating_lines(self, data: StarterData) -> list[str]:
+        return [
+            "generate:",
+            *([f"  prompts: {_near(str(data.path))}"] if data.is_prompts else []),
+            *([f"  {_GUESSED_KEYS['text'][0]}"] if data.is_prompts and not data.has_settings else []),
+            *(["  chat: true  # Each prompt goes into the model's chat template."] if data.chats else []),
+            f"  tokens: {32 if data.is_prompts else 128}  # at most, for each sample",
+        ]
+
+    def _sample_lines(self, sizes: Mapping[str, int | None]) -> list[str]:
+        if (data := self.data) and data.is_prompts:
+            return self._generating_lines(data)
+        return [
+            "inputs:",
+            *(self._data_lines(data, sizes) if data else ()),
+            *map(self._input_line, self.seeded),
+            *(self._generating_lines(data) if data and data.generates else ()),
+            *(self._task_lines() if data or self.task else ()),
+        ]
 
     def _task_lines(self) -> list[str]:
         if not self.task:
@@ -239,13 +260,11 @@ class Starter:
             f"name: {_scalar(self.name)}",
             *("app:", f"  kind: {self.kind}", f"  model: {_near(self.source)}"),
             *(["  trust_remote_code: true"] if self.trust_remote_code else []),
+            *([_WEIGHTS_RECIPE] if self.data and self.data.generates and self.precision == "fp32" else []),
             *(["# A size for each of the model's open dimensions.", "dims:", *dims] if sizes else []),
             *([_SEEDED_NOTE] if self.seeded else []),
             *([_RANDOM_MODEL_NOTE] if self.is_random else []),
-            "inputs:",
-            *(self._data_lines(self.data, sizes) if self.data else ()),
-            *map(self._input_line, self.seeded),
-            *(self._task_lines() if self.data or self.task else ()),
+            *self._sample_lines(sizes),
             "",
             "# For more cases and gates, remove a # below.",
             *(["# sweep:", f"#   app.precision: [{others}]"] if others else []),

@@ -28,6 +28,7 @@ _KIND_OF_CLASS: dict[str, TaskKind] = {
     r".*ForCTC": "transcription",
     r"(?!.*(Head|CLIP|Decoder|T5|Whisper)).*Model": "embedding",
 }
+_GENERATING_CLASS = r".*(ForCausalLM|LMHeadModel|ForConditionalGeneration|EncoderDecoderModel)"
 #: These inputs are filled together with the one that takes the medium.
 _COMPANIONS: dict[Medium, str] = {
     "images": r"pixel_mask",
@@ -52,6 +53,13 @@ class StarterData:
     has_settings: bool
     kind: TaskKind | None
     labels: Path | None
+    #: The model writes text token by token, and `chats` if it has a template for its prompts.
+    generates: bool = False
+    chats: bool = False
+
+    @property
+    def is_prompts(self) -> bool:
+        return self.generates and self.medium == "text"
 
 
 def _medium(path: Path) -> Medium:
@@ -79,16 +87,32 @@ def _can_take(spec: TensorSpec, medium: Medium) -> bool:
     return (is_float(spec.dtype) or spec.dtype == "uint8") and len(spec.shape) in (3, 4)
 
 
+def _is_of_class(homes: Sequence[str], pattern: str) -> bool:
+    files = filter(None, (file_in(home, CLASS_FILES, ()) for home in homes))
+    return any(re.fullmatch(pattern, str(x)) for file in files for x in read_json(file).get("architectures") or ())
+
+
+def _generates(homes: Sequence[str], facts: ModelFacts | None) -> bool:
+    """An ONNX file can generate only if it was exported with its cache."""
+    if facts:
+        return any(spec.name.startswith("past_key_values") for spec in facts.inputs)
+    return _is_of_class(homes, _GENERATING_CLASS)
+
+
+def _has_chat_template(home: str) -> bool:
+    settings = file_in(home, ["tokenizer_config.json"], ())
+    return bool(file_in(home, ["chat_template.jinja"], ()) or (settings and read_json(settings).get("chat_template")))
+
+
 def _kind(homes: Sequence[str], facts: ModelFacts | None) -> TaskKind | None:
     outputs = {spec.name: spec for spec in facts.outputs} if facts else {}
     if facts and "character" in facts.metadata:
         return "transcription"
     if "pred_boxes" in outputs or (facts and facts.metadata.get("task") == "detect"):
         return "detection"
-    for file in filter(None, (file_in(home, CLASS_FILES, ()) for home in homes)):
-        for pattern, kind in _KIND_OF_CLASS.items():
-            if any(re.fullmatch(pattern, str(name)) for name in read_json(file).get("architectures") or ()):
-                return kind
+    for pattern, kind in _KIND_OF_CLASS.items():
+        if _is_of_class(homes, pattern):
+            return kind
     if "logits" in outputs and len(outputs["logits"].shape or ()) == 2:
         return "classification"
     return "embedding" if "sentence_embedding" in outputs else None
@@ -130,6 +154,12 @@ def examine_data(
     others = (spec.name for spec in inputs if re.fullmatch(_COMPANIONS[medium], spec.name, re.IGNORECASE))
     home = first_home(homes, TOKENIZER_FILES if medium == "text" else PROCESSOR_FILES[:2], ())
     is_timm = any((file := file_in(each, CLASS_FILES, ())) and "pretrained_cfg" in read_json(file) for each in homes)
-    kind = kind or _kind(homes, facts)
+    generates = kind in (None, "transcription") and _generates(homes, facts)
+    if generates and medium == "text":
+        everything, chats = tuple(spec.name for spec in inputs), bool(home and _has_chat_template(home))
+        return StarterData(path, medium, taker, everything, bool(home), kind, None, generates, chats)
+    kind = "transcription" if generates else kind or _kind(homes, facts)
     labels = next(_labels(path, medium, kind, homes), None) if kind else None
-    return StarterData(path, medium, taker, (taker.name, *others), bool(home or is_timm), kind, labels)
+    # A decoder's inputs are filled as it generates.
+    filled = (taker.name, *(spec.name for spec in inputs if spec != taker)) if generates else (taker.name, *others)
+    return StarterData(path, medium, taker, filled, bool(home or is_timm), kind, labels, generates)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from goldrun.cli.advice import command_for, next_step
+from goldrun.cli.profiles import print_counts, print_profiles
 from goldrun.cli.text import STYLES, count_cases, fitted_table, nearby, open_console, plain
 from goldrun.report.summary import (
     headline,
@@ -62,7 +63,7 @@ def _diagnosis(run: RunResult, case: CaseResult) -> Iterator[_Paragraph]:
         yield _Paragraph(f"{len(rest)} more are at fault, which tensors.parquet lists: {kinds}.", "")
     if (ranking := case.diagnosis and case.diagnosis.ranking) and ranking.explains:
         lines = (line for line in ranking.lines if line != next_step(run))
-        yield _Paragraph(f"{ranking.headline}:", STYLES["failed"], tuple(lines))
+        yield _Paragraph(f"{ranking.headline}.", STYLES["failed"], tuple(lines))
     if remedy := case.diagnosis and case.diagnosis.remedy:
         handover = command_for(run, "export", run.run_id, "--case", case.case_id, "--out", "DIR")
         files = (f"That build is {nearby(remedy.file)}", f"To hand it over: {handover}") if remedy.file else ()
@@ -132,8 +133,10 @@ def _print_cases(console: Console, run: RunResult, *, verbose: bool) -> None:
 def _print_caveats(console: Console, run: RunResult, *, verbose: bool) -> None:
     def notes_of(case: CaseResult) -> list[str]:
         profiles = filter(None, (case.operators, *case.first_operators.values()))
-        on_profiles = () if verbose else [note for each in profiles for note in each.notes]
-        return [note for note in case.notes if note not in on_profiles]
+        routine = [note for each in profiles for note in each.notes]
+        if case.status == "passed" and case.verdict and case.verdict.course:
+            routine.append(case.verdict.course.sentence)
+        return [note for note in case.notes if verbose or note not in routine]
 
     numbered = [(f"#{number}", case) for number, case in enumerate(run.cases, 1)]
     for line in not_checked_by_case([(number, case.not_checked) for number, case in numbered]):
@@ -151,9 +154,8 @@ def print_run(run: RunResult, *, verbose: bool = False, advice: str | None = Non
     _say(console, f"Next: {advice or next_step(run)}\n")
     _print_table(console, run, verbose=verbose)
     if verbose:
-        from goldrun.cli.profiles import print_profiles
-
         print_profiles(console, run.cases)
+    print_counts(console, run.cases)
     _print_cases(console, run, verbose=verbose)
     if run.problem:
         _say(console, "\nNot published:", STYLES["error"])

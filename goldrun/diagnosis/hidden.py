@@ -33,5 +33,6 @@ def describe_hiding(tensors: Sequence[str], watched: Sequence[str] | None, *, ha
         return f"{HIDDEN} They also pass with none dumped, so it could not be narrowed down."
     harmless = set(watched)
     hiders = [repr(name) for name in tensors if name not in harmless]
-    note = f"{HIDDEN} It shows unless {first_few(hiders, 5, ', ...')} is dumped."
+    note = f"{HIDDEN} The fault goes away only when {'one of ' if hiders[1:] else ''}"
+    note += f"{first_few(hiders, 5, ', ...')} is dumped."
     return note if has_culprit else f"{note} {_NO_CULPRIT}"

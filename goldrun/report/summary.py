@@ -52,7 +52,7 @@ def _cells(case: CaseResult) -> dict[str, str]:
         if language := verdict.language:
             cells |= {"mean KL": f"{language.mean_kl:.2g}", "same token": f"{language.token_agreement:.1%}"}
             change = language.perplexity_change
-            cells["perplexity"] = f"{change:+.2%}" if change < 1 else f"{1 + change:.3g} times"
+            cells["perplexity"] = f"{change:+z.2%}" if change < 1 else f"{1 + change:.3g} times"
         if verdict.output_distance is not None:
             cells["distance"] = f"{verdict.output_distance:.2g}"
         if verdict.output_ulps is not None and case.build and not case.build.model_digest:
@@ -115,7 +115,7 @@ def what_went_wrong(run: RunResult) -> list[tuple[str, str]]:
     ]
     rankings = ((case.label, case.diagnosis.ranking) for case in run.cases if case.diagnosis)
     found += [
-        (label, "\n".join((f"{each.headline}:", *each.lines))) for label, each in rankings if each and each.explains
+        (label, "\n".join((f"{each.headline}.", *each.lines))) for label, each in rankings if each and each.explains
     ]
     found += [(case.label, case.reason) for case in run.cases if case.reason]
     return [*found, ("publishing", run.problem)] if run.problem else found

@@ -78,7 +78,9 @@ class CaseApp:
         if (precision := choice.precision or facts.precision) not in self.capabilities.forms:
             offered = ", ".join(self.capabilities.forms)
             raise ConfigError(f"the runtime has no {precision}. Use one of: {offered}.", key=("app", "precision"))
-        if getattr(self._config, "activation_bits", 8) not in self.capabilities.activation_bits:
+        quantises_activations = precision == "int8" and choice.scheme.recipe == "static"
+        bits = getattr(self._config, "activation_bits", 8)
+        if quantises_activations and bits not in self.capabilities.activation_bits:
             raise ConfigError("the runtime has only 8-bit activations.", key=("app", "activation_bits"))
         self._check_scheme(choice, facts)
         operators, key = [operator.name for operator in facts.operators.values()], ("app", "keep_float")

@@ -22,7 +22,10 @@ class Tolerances(Section):
     quantisation_steps: Annotated[int, Field(ge=0)] = 1
     """A quantised output passes if no value is further from its golden than so many steps."""
     tie_margin: NonNegative | None = None
-    """The share by which each score behind a choice may be off, for the choice to be a near tie. 0 allows none."""
+    """The share by which each score behind a choice may be off, for the choice to be a near tie. 0 allows none.
+
+    For a task's answers, it is instead the gap between two probabilities.
+    """
     near_tie_share: Fraction | None = None
     """The share of an output's values or rows that near ties may change, at most."""
 
@@ -55,7 +58,7 @@ class Limits(Tolerances):
 
 
 class MetricGate(Section):
-    """Limits on one of your own task metrics."""
+    """Limits on one of a task's figures, or on a metric of your own."""
 
     min: float | None = None
     """At least."""
@@ -87,7 +90,7 @@ class Gates(Limits):
     top1_agreement: Fraction | None = None
     """The share of answers equal to the golden's, at least."""
     metrics: dict[str, MetricGate] = {}
-    """Limits on the metrics of `task.metrics`, by name."""
+    """Limits on the task's figures and on those of `task.metrics`, by name."""
     mean_kl: NonNegative | None = None
     """With `generate`, the mean KL divergence, at most. docs/check-a-language-model.md has the defaults."""
     worst_kl: NonNegative | None = None

@@ -351,7 +351,8 @@ class Config(Section):
     def _needs_no_decoder(self) -> Self:
         for gate in (*LANGUAGE_GATES, *TOKEN_SPEED_GATES):
             if getattr(self.gates, gate) is not None:
-                raise mistake("applies only with `generate`.", "gates", gate)
+                advice = " For a classifier, write gates.metrics.mean_kl: {max: ...}." if gate == "mean_kl" else ""
+                raise mistake(f"applies only with `generate`.{advice}", "gates", gate)
         if self.task.kind == "language":
             raise mistake("needs a `generate` section with the prompts.", "task", "kind")
         for part in ("encoder", "prefill"):

@@ -26,7 +26,10 @@ from tests.project import MLP, WEIGHTS
         ({"gates": {"tensors": {"hiden": {}}}}, "gates.tensors.hiden: matches no tensor. Did you mean 'hidden'?"),
         ({"task": {"output": "Y"}}, "task.output: the model has no such output. Did you mean 'y'?"),
         ({"task": {"metrics": ["mine:scor"]}}, "mine has no 'scor'. Did you mean 'score'?"),
-        ({"task": {"metrics": ["mine:odd"]}}, "takes 'output', which goldrun has not. Did you mean 'outputs'?"),
+        (
+            {"task": {"metrics": ["mine:odd"]}},
+            "takes 'output', which goldrun does not pass to a metric. Did you mean 'outputs'?",
+        ),
         ({"task": {"metrics": ["absent:f"]}}, "absent cannot be imported"),
         ({"golden": {"model": "renamed.onnx"}}, "golden.model: has no output 'y'"),
         ({"golden": {"kind": "directory", "path": "."}}, "has no golden of the output 'y'"),

@@ -59,4 +59,4 @@ def test_without_a_terminal_a_long_stage_says_what_it_does_and_what_remains(monk
     first, second = printed.splitlines()[:2]
     assert first == "[1/3] board: starting"
     assert second.startswith("[1/3] board: still computing the goldens, after ")
-    assert second.endswith("to come: the copy to the device, the timing, the comparison, the diagnosis, 2 cases more")
+    assert second.endswith("to come: the copy to the device, the timing, the comparison, the diagnosis, 2 later cases")

@@ -39,7 +39,7 @@ def test_the_summary_leads_with_the_operator_and_its_reproducer_fails(served):
     lines = done.stdout.strip().splitlines()
     assert lines[0] == "At fault: dense1 (Gemm): wrong scale"
     assert "weights were 1.02 times" in lines[1]
-    assert lines[1].endswith("2 tensors merely inherit it.")
+    assert lines[1].endswith("2 later tensors inherit the error.")
     again = goldrun.run(served.folder / lines[2].split(": ")[1], served.store.root)
     assert (again.exit_code, [row["op"] for row in table(again, "tensors")]) == (1, ["dense1"])
 
@@ -99,7 +99,7 @@ def test_a_fault_that_dumping_hides_is_narrowed_to_its_fused_group(served):
     (case,) = run.cases
     assert (case.status, table(run, "cases")[0]["hidden_by_dumping"]) == ("failed", True)
     assert [(each.piece, each.kind) for each in case.culprits] == [(("conv", "gain"), "nan")]
-    assert any("It shows unless 'c' is dumped" in note for note in case.notes)
+    assert any("goes away only when 'c' is dumped" in note for note in case.notes)
     assert not any("amplify" in note for note in case.notes)
 
 
@@ -116,7 +116,7 @@ def test_a_model_that_amplifies_a_fusions_rounding_blames_no_operator_and_says_s
     (case,) = served.run().cases
     assert (case.status, case.culprits) == ("failed", ())
     assert any("The model amplifies rounding" in note and "Sin_2 (Sin) turns" in note for note in case.notes)
-    assert not any("It shows unless" in note for note in case.notes)
+    assert not any("goes away only when" in note for note in case.notes)
 
 
 def test_an_operator_that_turns_rounding_into_a_failure_amplifies_and_is_no_culprit(served):

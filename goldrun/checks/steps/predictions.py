@@ -17,7 +17,7 @@ from goldrun.schemas.looping import Course, Decoding, LanguageScores
 from goldrun.schemas.outcomes import Outcome
 from goldrun.tensors.operand import Operand
 
-#: docs/check-a-language-model.md says how these were measured.
+#: docs/benchmarks.md says how these were measured.
 DEFAULT_LIMITS: dict[Precision, dict[str, float]] = {
     "fp32": {"mean_kl": 1e-8, "worst_kl": 1e-6, "token_agreement": 1.0},
     "fp16": {"mean_kl": 5e-4, "worst_kl": 1e-2, "token_agreement": 0.95},

@@ -24,7 +24,7 @@ _OWN_REFERENCE = (
     "The reference takes other inputs than the app's model, so single steps were replayed on the app's own model. "
     "That finds the runtime's faults, and not the export's."
 )
-_NEXT_STEP = "Try another app.recipe or a wider precision, or name those in app.keep_float."
+_NEXT_STEP = "Try another app.recipe or a wider precision, or name the leading operators in app.keep_float."
 
 
 @dataclass(frozen=True)

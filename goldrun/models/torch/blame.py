@@ -21,6 +21,8 @@ def _in_words(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).strip().splitlines()]
     # PyTorch lists the constraints that were broken under a heading.
     line = next((line[2:] for line in lines[1:2] if line.startswith("- ")), lines[0] if lines else "")
+    if line.endswith(":") and any(lines[1:]):  # What it announces, such as a command, is on the next line.
+        line += f" {next(filter(None, lines[1:]))}"
     return f"{type(error).__name__}: {line[:400]}"
 
 
