@@ -29,10 +29,10 @@ from goldrun.system.hashing import file_digest
 from goldrun.system.process import run_process
 
 __all__ = [
-    "App", "AppConfig", "Batch", "Build", "Cache", "Capabilities", "CommandResult", "Config", "Device", "DeviceConfig",
-    "Dump", "Execution", "Exported", "Form", "Graph", "InputSet", "LocalPath", "Model", "ModelAppConfig", "ModelFacts",
-    "Node", "OnnxModel", "Operator", "OperatorProfile", "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig",
-    "ProfilingDevice", "Quantisation", "RawDumps", "RawTensor", "ReplayError", "Review", "Runtime", "Site", "Size",
-    "SourceModel", "TensorSpec", "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
-    "AlternatingRuntime", "CompilingDevice", "SteppingRuntime",
+    "AlternatingRuntime", "App", "AppConfig", "Batch", "Build", "Cache", "Capabilities", "CommandResult",
+    "CompilingDevice", "Config", "Device", "DeviceConfig", "Dump", "Execution", "Exported", "Form", "Graph", "InputSet",
+    "LocalPath", "Model", "ModelAppConfig", "ModelFacts", "Node", "OnnxModel", "Operator", "OperatorProfile",
+    "OperatorTime", "Packing", "Piece", "Profile", "ProfileConfig", "ProfilingDevice", "Quantisation", "RawDumps",
+    "RawTensor", "ReplayError", "Review", "Runtime", "Site", "Size", "SourceModel", "SteppingRuntime", "TensorSpec",
+    "Time", "Timing", "UnknownWork", "View", "file_digest", "run_process",
 ]  # fmt: skip

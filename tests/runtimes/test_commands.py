@@ -168,7 +168,7 @@ def test_commands_that_fail_are_errors_that_say_how(served):
         ({"runtime": vendor(), "provider": "npu"}, "app.provider: does not reach your commands"),
         ({"runtime": "commands"}, "app.runtime: 'commands' is not a valid choice"),
         ({"runtime": ["ncnn"]}, "app.runtime: "),
-        ({"runtime": vendor(), "activation_bits": 16}, "app.activation_bits: the runtime has only 8-bit"),
+        ({"runtime": vendor(), "precision": "int8", "activation_bits": 16}, "activation_bits: the runtime has only 8-"),
         ({"packages": ["--index-url=elsewhere"]}, "names no package"),
         ({"packages": ["onnxruntime=1.22"]}, "names no package"),
     ],
