@@ -2,6 +2,7 @@
 
 import math
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -39,12 +40,19 @@ def say(text: str, style: str = "") -> None:
     open_console().print(plain(text, style), soft_wrap=True)
 
 
-def table_of(rows: Sequence[Mapping[str, str]]) -> Table:
+def table_of(rows: Sequence[Mapping[str, str]], widths: Mapping[str, int] | None = None) -> Table:
+    def cell(column: str, text: str, style: str = "") -> Text:
+        if not widths or cell_len(text) <= widths[column]:
+            return plain(text, style)
+        return Text("\n").join(
+            plain(line, style) for line in textwrap.wrap(text, widths[column], break_on_hyphens=False)
+        )
+
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for column in rows[0]:
-        table.add_column(plain(column), justify="left" if column in _LEFT_ALIGNED else "right", overflow="fold")
+        table.add_column(cell(column, column), justify="left" if column in _LEFT_ALIGNED else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(plain(cell, STYLES[cell] if key == "status" else "") for key, cell in row.items()))
+        table.add_row(*(cell(key, text, STYLES[text] if key == "status" else "") for key, text in row.items()))
     return table
 
 
@@ -68,9 +76,7 @@ def fitted_table(rows: Sequence[Mapping[str, str]], width: int | None) -> tuple[
         left_out.insert(0, last)
         del widths[last]
     widths["case"] = int(min(label, max(widths["case"] - excess(), 8)))
-    table = table_of([{column: row[column] for column in widths} for row in rows])
-    for column, size in zip(table.columns, widths.values(), strict=True):
-        column.width = size
+    table = table_of([{column: row[column] for column in widths} for row in rows], widths)
     return table, left_out
 
 
