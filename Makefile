@@ -15,10 +15,10 @@ tools: .venv/installed-dev .venv/msaccucmp/installed .venv/xprof/installed .venv
 toolchains: .venv/installed-toolchains .venv/sdks/installed
 
 test: tools
-	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+	GOLDRUN_SLOW=$(SLOW) $(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 faults: tools
-	GOLDRUN_ALL_FAULTS=1 $(BIN)/pytest -n 2 --dist worksteal tests/faults tests/steps/test_faults.py tests/test_foreign_files.py $(ARGS)
+	GOLDRUN_ALL_FAULTS=1 GOLDRUN_SLOW=1 $(BIN)/pytest -n 2 --dist worksteal tests/faults tests/steps/test_faults.py tests/test_foreign_files.py $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

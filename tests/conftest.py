@@ -18,6 +18,7 @@ from goldrun.schemas.config.devices import AnyDevice
 from tests.boards import Link, ssh_server
 from tests.prefect_server import PrefectServer
 from tests.project import ROOT, Project
+from tests.skips import skips_in_one_line
 from tests.stand_ins.android import adb_server, phone_at
 from tests.stand_ins.ascend.adc import daemon
 from tests.stand_ins.ascend.toolkit import install
@@ -57,6 +58,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("long") and "GOLDRUN_ALL_FAULTS" not in os.environ:
             item.add_marker(pytest.mark.skip(reason="`make faults` runs it"))
+        elif item.get_closest_marker("slow") and os.environ.get("GOLDRUN_SLOW") == "":
+            item.add_marker(pytest.mark.skip(reason="it is slow"))
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    if skipped := terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line(skips_in_one_line([report.longrepr[2] for report in skipped]))
 
 
 @pytest.hookimpl(optionalhook=True)

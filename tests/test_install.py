@@ -1,4 +1,4 @@
-"""The package as users get it, outside the checkout. Its dependencies are borrowed from this environment."""
+"""The package as users get it, outside the checkout."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.boards import need
 from tests.project import ROOT
 
 pytestmark = pytest.mark.install
@@ -36,6 +37,7 @@ def source(tmp_path):
 
 
 def install(tmp_path, what, **env):
+    """The dependencies are borrowed from this environment."""
     folder = tmp_path / "environment"
     venv.create(folder)
     python = folder / "bin" / "python"
@@ -64,6 +66,7 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demos_model(tmp_path
         "exclude=[]",
         "--set",
         "profile.calibrate=false",
+        "--verbose",
     ]
     command = [programs / "goldrun", "run", package / "demo" / "digits.yaml", *one]
     done = subprocess.run(command, cwd=tmp_path, env={**os.environ, "PREFECT_API_URL": server_url}, capture_output=True)
@@ -75,3 +78,27 @@ def test_an_install_from_git_without_a_compiler_falls_back_to_numpy(tmp_path, so
     programs = install(tmp_path, f"git+{source.as_uri()}", CC="false")
     code = "import goldrun; m = goldrun.compare_arrays([1.0, 5.0], [1.0, 2.0]); print(m.kernel, m.max_absolute_error)"
     assert call(programs / "python", "-c", code, cwd=tmp_path).split() == ["numpy", "3.0"]
+
+
+def with_own_dependencies(tmp_path, python, *arguments):
+    """Installs into a clean environment, and returns what the demo prints there on a machine's first run."""
+    uv, folder = shutil.which("uv", path=Path(sys.executable).parent) or need("uv"), tmp_path / "environment"
+    call(uv, "venv", "--quiet", "--python", python, folder)
+    call(uv, "pip", "install", "--quiet", "--python", folder, *arguments)
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    return call(folder / "bin" / "goldrun", "demo", cwd=tmp_path, env=env | {"PREFECT_HOME": str(tmp_path / "prefect")})
+
+
+@pytest.mark.slow
+def test_the_demo_runs_on_the_lowest_declared_versions(tmp_path, source):
+    lowest = ["--resolution", "lowest-direct", "-r", source / "pyproject.toml", source]
+    assert "Every case ended as expected" in with_own_dependencies(tmp_path, sys.executable, *lowest)
+
+
+@pytest.mark.slow
+def test_the_demo_runs_on_the_newest_python_that_onnx_runtime_has_wheels_for(tmp_path, source):
+    call(need("micromamba"), "create", "--quiet", "-y", "-p", tmp_path / "python", "-c", "conda-forge", "python=3.14")
+    printed = with_own_dependencies(
+        tmp_path, tmp_path / "python" / "bin" / "python", f"goldrun @ git+{source.as_uri()}"
+    )
+    assert "Every case ended as expected" in printed

@@ -53,8 +53,8 @@ def test_the_order_of_the_checks_decides_nothing(outcomes, random):
 def test_each_waiver_is_remarked_on():
     waivers = [waiver(["tensors.y"]), waiver(["speed.latency"]), waiver(["speed"])]
     assert sorted(decide([SLOW, RIGHT], waivers, TODAY).remarks) == [
-        "Its waiver names speed.latency, but no such check was made: known",
-        "Its waiver of speed holds until 2030-06-01: known",
+        "The case's waiver names speed.latency, but no such check was made: known",
+        "The waiver of speed holds until 2030-06-01: known",
         "tensors.y has started to pass, so its waiver can go: known",
     ]
 

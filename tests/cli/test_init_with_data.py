@@ -57,3 +57,15 @@ def test_data_that_the_model_cannot_take_is_refused(project, data, words):
     project.write("a.txt", "hello")
     done = project.call("init", "model.onnx", "--data", data)
     assert (done.exit_code, words in done.stderr, list(project.folder.glob("*.yaml"))) == (2, True, [])
+
+
+@pytest.mark.parametrize(("settings", "chat"), [({}, {}), ({"chat_template": "{{ messages }}"}, {"chat": True})])
+def test_a_decoder_with_a_cache_takes_the_texts_as_prompts(project, settings, chat):
+    taking(project, "int64[1, L] input_ids, float[1, 2, P, 4] past_key_values_0")
+    project.write("vocab.txt", "[UNK]")
+    project.write("tokenizer_config.json", json.dumps(settings))
+    project.write("prompts.txt", "Hello")
+    assert project.call("init", "model.onnx", "--data", "prompts.txt").exit_code == 0
+    config = yaml.safe_load((project.folder / "model.yaml").read_text())
+    assert config["generate"] == {"prompts": "prompts.txt", "tokens": 32} | chat
+    assert config.keys() == {"name", "app", "generate"}

@@ -17,7 +17,7 @@ def test_the_demo_passes_with_the_accuracy_of_onnxs_own_evaluator(served):
     pattern = str(served.folder / "results/reports/*/cases.parquet")
     rows = duckdb.execute("select effective_precision, golden_top1 from read_parquet(?)", [pattern]).fetchall()
     assert rows == [(precision, accuracy) for precision in ("fp32", "fp16", "int8", "fp32")]
-    assert "planted-fault.onnx precision=fp32: At fault: conv2 (Conv): one bad channel" in done.stdout
+    assert "planted-fault.onnx precision=fp32: failed\n  At fault: conv2 (Conv): one bad channel" in done.stdout
     assert "3 passed, 1 failed" in done.stdout
     assert f"{accuracy:.1%}" in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
@@ -27,7 +27,7 @@ def test_a_failure_is_explained_and_exits_1(served):
     config = served.config(name="[red]net\x1b[2J", devices={"a": {"kind": "local"}, "b": {"kind": "local"}})
     done = served.cli("run", config, "--device", "b", "--set", "gates.peak_memory_mb=1", "--prefect-logs")
     assert done.returncode == 1
-    assert "b: failed\n  peak_memory_mb is" in done.stdout
+    assert "b: failed\n  What failed:\n    peak_memory_mb is" in done.stdout
     assert "[red]net[2J: 1 failed" in done.stdout
     assert "Inputs were synthetic (x)" in done.stdout
     assert "Task run 'build" in done.stderr

@@ -55,10 +55,10 @@ def exact_and_with_second_rounded():
 def test_a_failure_without_a_culprit_leads_with_the_operator_whose_input_has_an_outlier(served):
     keys = chain(served)
     printed = served.call("run", served.config(**keys, gates={"relative_euclidean_distance": 0.05}), "--store", "s")
-    lines = printed.stdout.strip().splitlines()
-    assert (printed.exit_code, lines[0][:38]) == (1, "It fails by rounding, of which second ")
+    lines = printed.stdout.partition("\nhost: failed\n")[2].strip().splitlines()
+    assert (printed.exit_code, lines[0][:35]) == (1, "The case fails by rounding: second ")
     assert "'c' has an outlier channel that sets the scale: channel 7" in lines[1]
-    assert "diagnose.search=true" in lines[4]
+    assert "diagnose.search=true" in printed.stdout.splitlines()[1]
 
     (case,) = json.loads(served.call("report", "--store", "s", "--json").stdout)["cases"]
     exact, rounded = exact_and_with_second_rounded()

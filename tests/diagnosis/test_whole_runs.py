@@ -36,7 +36,8 @@ def test_the_summary_leads_with_the_operator_and_its_reproducer_fails(served):
     config = served.config(**altered(served, w1=WEIGHTS["w1"] * np.float32(1.02)))
     done = served.call("run", config, "--store", "store")
     assert done.exit_code == 1
-    lines = done.stdout.strip().splitlines()
+    assert done.stdout.splitlines()[1].startswith("Next: Look at dense1.")
+    lines = done.stdout.partition("\nhost: failed\n")[2].strip().splitlines()
     assert lines[0] == "At fault: dense1 (Gemm): wrong scale"
     assert "weights were 1.02 times" in lines[1]
     assert lines[1].endswith("2 later tensors inherit the error.")

@@ -66,7 +66,7 @@ def test_what_moved_is_shown_with_its_module_although_earlier_runs_had_none(proj
 
 def test_diff_shows_both_sides_and_a_case_that_vanished(project, stored):
     lines = project.cli("diff", "20240102", "latest", "--store", "store").stdout.splitlines()
-    assert lines[0] == f"A is {stored[1]}, and B is {stored[-1]}."
+    assert lines[0] == f"Comparing {stored[1]} (A) with {stored[-1]} (B)."
     assert [line.split()[:3] for line in lines[4:6]] == [["board", "passed", "passed"], ["old", "passed", "vanished"]]
     assert "  operators: conv 6 -> 8 ms" in lines
     done = project.cli("diff", "2024011", "latest", "--store", "store")
@@ -88,8 +88,8 @@ def test_previous_is_the_same_configs_and_diff_says_what_it_compares(project):
         (2, 1),
     ]
     assert project.call("diff", "previous", "latest", "--store", "store").stdout.splitlines()[1] == (
-        "That is a run of voice on 2026-03-01 02:00 UTC at commit aaaaaaaa, "
-        "against an experiment of voice on 2026-03-04 02:00 UTC."
+        "A is a run of voice on 2026-03-01 02:00 UTC at commit aaaaaaaa. "
+        "B is an experiment of voice on 2026-03-04 02:00 UTC."
     )
     assert "two different configs" in project.call("diff", "ocr", "voice", "--store", "store").stdout
     write_report(project.store, 4, rows[4:])

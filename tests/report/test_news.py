@@ -81,8 +81,8 @@ def test_a_history_gives_its_news_and_the_night_to_compare_with(project, nights,
     ("until", "sentence"),
     [
         ("2026-03-10", None),
-        ("2026-03-09", "Its waiver ends in 7 days, on 2026-03-09: known"),
-        ("2026-03-02", "Its waiver ends today, on 2026-03-02: known"),
+        ("2026-03-09", "The waiver ends in 7 days, on 2026-03-09: known"),
+        ("2026-03-02", "The waiver ends today, on 2026-03-02: known"),
     ],
 )
 def test_a_waiver_is_news_in_its_last_week(project, until, sentence):

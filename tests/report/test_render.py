@@ -97,7 +97,7 @@ def test_a_failure_leads_to_its_operator_in_a_table_that_sorts_and_filters(page)
     expect(page.locator("#overview header")).to_contain_text("97 passed, 1 failed, 1 waived, 1 ended in an error")
     first = page.locator(".problem").first
     expect(first).to_contain_text(f"{NASTY} (Conv) is at fault: one bad channel.")
-    expect(first).to_contain_text("Since 2026-03-18, for 4 runs.")
+    expect(first).to_contain_text("This has lasted since 2026-03-18, for 4 runs.")
     expect(page.locator("#grid tbody tr").first).to_be_in_viewport()
     assert [each["customdata"] for each in plotted(page, "#trade-offs") if "best" in each["name"]] == [
         ["fast", "exact"]
