@@ -96,7 +96,8 @@ class Subject:
     def require(self):
         """`.ci/run` installs every toolchain, and sets GOLDRUN_CI so that none is skipped."""
         if self.missing:
-            (pytest.fail if "GOLDRUN_CI" in os.environ else pytest.skip)(f"needs {', '.join(self.missing)}")
+            reason = f"needs {', '.join(self.missing)}: make toolchains"
+            (pytest.fail if "GOLDRUN_CI" in os.environ else pytest.skip)(reason)
 
     def app(self, project, name="model", factor=1):
         self.require()
