@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import jsonschema
 import numpy as np
+import pytest
 import yaml
 
 from goldrun.cli import main
@@ -74,6 +75,7 @@ def test_the_commands_and_programs_run(served, monkeypatch):
     assert all(duckdb.sql(text).columns for _, text in blocks("sql"))
 
 
+@pytest.mark.slow
 def test_the_tutorial_does_what_it_says(served):
     for file in (ROOT / "configs" / "demo").iterdir():
         if file.suffix in (".onnx", ".npy"):

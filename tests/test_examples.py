@@ -34,6 +34,7 @@ def _hub(project, tmp_path_factory):
         pytest.skip(str(error))
 
 
+@pytest.mark.slow
 def test_resnet50_sees_the_cat_and_one_altered_weight_fails(served):
     settings = {"samples": 1, "profile": QUICK, "app.precision": "fp32"}
     run = goldrun.run(RESNET, served.store.root, settings=settings)
@@ -54,6 +55,7 @@ def test_resnet50_sees_the_cat_and_one_altered_weight_fails(served):
     assert [(each.operator, each.kind) for each in run.cases[0].culprits] == [(node.name, "scale")]
 
 
+@pytest.mark.slow
 def test_minilm_and_its_quantised_form_share_goldens(served):
     run = goldrun.run(MINILM, served.store.root, settings={"profile": QUICK})
     full, quantised = table(run, "cases")
@@ -66,6 +68,7 @@ def test_minilm_and_its_quantised_form_share_goldens(served):
     assert {row["kernel"][:2] for row in table(run, "tensors") if row["kernel"]} == {"c-"}
 
 
+@pytest.mark.slow
 def test_resnet50_on_two_runtimes_and_two_devices(served, sshd):
     settings = {
         "samples": 1,
@@ -79,6 +82,7 @@ def test_resnet50_on_two_runtimes_and_two_devices(served, sshd):
     assert [artifact(run, "outputs", "logits", case).argmax() for case in range(4)] == [285] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", ["ssh", "adc"])
 def test_resnet50_on_the_ascend_stand_ins(served, sshd, ada, toolkit, link):
     settings = {

@@ -121,6 +121,7 @@ def test_every_command_is_tried():
     assert {words[0] for words, _ in COMMANDS} == set(main.list_commands(None)) - NOT_RUN
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_foreign_files_outlive_every_command(served, given, tmp_path, seed):
     root, foreign = served.folder, ForeignFiles(seed, tmp_path / "outside")

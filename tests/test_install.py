@@ -51,6 +51,7 @@ def install(tmp_path, what, **env):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demos_model(tmp_path, source, server_url):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", source)
     programs = install(tmp_path, *(tmp_path / "dist").glob("*.whl"))
@@ -74,6 +75,7 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_runs_the_demos_model(tmp_path
     assert list(tmp_path.glob(".goldrun/reports/*/report.html"))
 
 
+@pytest.mark.slow
 def test_an_install_from_git_without_a_compiler_falls_back_to_numpy(tmp_path, source):
     programs = install(tmp_path, f"git+{source.as_uri()}", CC="false")
     code = "import goldrun; m = goldrun.compare_arrays([1.0, 5.0], [1.0, 2.0]); print(m.kernel, m.max_absolute_error)"

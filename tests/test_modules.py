@@ -49,6 +49,7 @@ def with_a_wrong_scale(project):
     return {"golden": {"model": "original.onnx"}}
 
 
+@pytest.mark.slow
 def test_a_culprit_reads_as_its_module_everywhere_and_is_waived_by_its_operator(served):
     keys = with_a_wrong_scale(served) | {"diagnose": {"fail_on_culprit": True}}
     expected = "body.fc (Linear), my_net.py:10: wrong scale"
@@ -93,6 +94,7 @@ def test_every_rendering_says_which_step_broke_it(project, origin):
         assert "wrong scale, introduced by the export." in (folder / name).read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "app", [{}, {"precision": "int8"}, {"runtime": "openvino"}, {"runtime": "openvino", "precision": "int8"}], ids=str
 )
@@ -105,6 +107,7 @@ def test_a_kernel_has_the_module_of_its_main_operator(served, app):
         assert modules["n1"] == "body.fc"
 
 
+@pytest.mark.slow
 def test_a_gate_on_a_module_holds_what_it_returns(served):
     # The normalisation takes the wrong scale out again, so only the tensors before it are wrong.
     keys, loose = with_a_wrong_scale(served), {"relative_euclidean_distance": 0.1}
@@ -136,6 +139,7 @@ def test_a_misspelt_module_is_answered_with_the_modules(project, keys, noun):
     assert expected in project.mistake(**keys)
 
 
+@pytest.mark.slow
 def test_keep_float_keeps_a_module_and_all_below_it(served):
     save(served)
     sweep = {"app.keep_float": [["body.fc"], ["body.n*"], ["body"]]}

@@ -9,6 +9,7 @@ from tests.project import ROOT
 pytestmark = pytest.mark.install
 
 
+@pytest.mark.slow
 def test_another_package_adds_a_device_and_an_app(served, tmp_path):
     source = shutil.copytree(ROOT / "tests" / "plugin", tmp_path / "source")
     subprocess.run(

@@ -21,6 +21,7 @@ def bisect(project, *arguments, status=0):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_a_wrong_model_is_found_past_a_broken_commit_and_diagnosed_and_the_checkout_stays(served):
     hashes = plant(served.folder, write_model, "wrong", 5, 6, broken=[3])
     served.write("notes.txt", "mine"), served.write("net.onnx", "being edited")
@@ -38,6 +39,7 @@ def test_a_wrong_model_is_found_past_a_broken_commit_and_diagnosed_and_the_check
     assert list((served.folder.parent / "store" / "reports").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_slower_model_is_found_with_the_operator_that_it_added(served):
     hashes = plant(served.folder, write_model, "slower", 2, 2)
     settings = ("--set", "history.min_effect=0.03", "--set", "profile.dump_samples=0")
@@ -46,6 +48,7 @@ def test_a_slower_model_is_found_with_the_operator_that_it_added(served):
     assert any(line.startswith("New: conv10 ") for line in found["details"])
 
 
+@pytest.mark.slow
 def test_goldens_that_a_commit_changed_do_not_hide_it_and_a_broken_neighbour_stays_suspect(served):
     hashes = plant(served.folder, write_program, "wrong", 3, 3, broken=[2])
     found = bisect(served, "--good", hashes[0], status=1)
@@ -56,6 +59,7 @@ def test_goldens_that_a_commit_changed_do_not_hide_it_and_a_broken_neighbour_sta
     assert f"The good end, commit {hashes[2][:8]}, gives no" in bisect(served, "--good", hashes[2], status=2)["error"]
 
 
+@pytest.mark.slow
 def test_a_killed_bisection_leaves_no_worktree_and_goes_on_where_it_was(served):
     hashes, store = plant(served.folder, write_program, "wrong", 6, 8), served.folder.parent / "store"
 
@@ -76,6 +80,7 @@ def test_a_killed_bisection_leaves_no_worktree_and_goes_on_where_it_was(served):
     assert [path.stat().st_mtime_ns == time for path, time in results.items()] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_wanted", [True, False])
 def test_a_nightly_bisects_a_new_failure_once_and_posts_the_commit(served, monkeypatch, is_wanted):
     def write(revision, fault):

@@ -58,6 +58,7 @@ def test_check_refuses_the_labels_that_a_run_could_not_use(project, labels, word
     assert project.check(**keys, task={"labels": project.save("labels.npy", np.arange(6))})
 
 
+@pytest.mark.slow
 def test_a_nan_input_is_bad_input_unless_the_model_copes_with_it_or_fails_elsewhere(served):
     spoilt = X[:2].copy()
     spoilt[1, 0, 3] = np.nan
@@ -71,6 +72,7 @@ def test_a_nan_input_is_bad_input_unless_the_model_copes_with_it_or_fails_elsewh
     assert served.run(**keys).passed
 
 
+@pytest.mark.slow
 def test_a_model_whose_files_are_links_as_in_the_hubs_cache_is_diagnosed_and_counted(served):
     (snapshot := served.folder / "snapshot").mkdir(), (blobs := served.folder / "blobs").mkdir()
     served.model(

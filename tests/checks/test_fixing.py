@@ -36,6 +36,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["inputs", "golden"])
 def test_files_that_are_replaced_in_mid_run_change_nothing_in_any_case(served, keys, stage):
     def replace_all(started):
@@ -61,6 +62,7 @@ def test_a_file_that_is_replaced_between_the_plans_of_two_cases_is_the_same_in_b
     assert fixer.plan(second).digest == before != FileFixer(served.store, "next").plan(second).digest
 
 
+@pytest.mark.slow
 def test_a_reference_programs_own_log_is_no_changed_input_but_its_model_is(served):
     program = 'date +%N >ref.log; cp "$GOLDRUN_INPUTS/x.npy" "$GOLDRUN_OUTPUTS/y.npy"'
     served.write("ref.log", "an earlier run's")
@@ -77,6 +79,7 @@ def test_goldens_that_change_in_mid_run_are_an_error_and_no_failure(served):
     assert (run.exit_code, run.cases[0].reason[-45:]) == (3, "has changed since the run started. Run again.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", [None, *CHANGES])
 def test_a_resumed_run_keeps_a_result_only_if_no_file_has_changed(served, keys, changed):
     def interrupt(stage):

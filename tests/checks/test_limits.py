@@ -32,6 +32,7 @@ def save_classifier(project, name="model.onnx", size=4, word="oak"):
     onnx.save(model, project.folder / name)
 
 
+@pytest.mark.slow
 def test_text_and_sequences_are_compared_and_an_output_can_be_left_out(served):
     save_classifier(served, "right.onnx")
     save_classifier(served, word="fir", size=2)

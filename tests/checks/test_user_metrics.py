@@ -15,6 +15,7 @@ TASK = {"metrics": "mine:score"}
 BRIEF = {"dump_samples": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "words"), [("sys.exit(0)", "it called sys.exit(0)"), ("os._exit(0)", "exited with status 0")]
 )
@@ -33,6 +34,7 @@ def test_a_module_that_ends_in_a_call_of_exit_is_a_mistake(project):
     assert (done.exit_code, "__name__ == '__main__'" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_metric_that_hangs_is_ended_with_what_it_started(served, tmp_path):
     start = f"open({str(tmp_path / 'pid')!r}, 'w').write(str(subprocess.Popen(['sleep', '300']).pid))"
     served.write("mine.py", f"import subprocess, time\ndef score(outputs):\n    {start}\n    time.sleep(300)")
@@ -41,6 +43,7 @@ def test_a_metric_that_hangs_is_ended_with_what_it_started(served, tmp_path):
     assert not is_running((tmp_path / "pid").read_text())
 
 
+@pytest.mark.slow
 def test_what_a_metric_prints_stays_out_of_the_json(served):
     served.write(
         "mine.py", "import os\nprint('loading')\ndef score(outputs):\n    os.system('echo scoring')\n    return 0.5"
@@ -49,6 +52,7 @@ def test_what_a_metric_prints_stays_out_of_the_json(served):
     assert (json.loads(done.stdout)["exit_code"], "scoring" in done.stderr) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_metric_finds_its_siblings_and_files_whatever_they_are_called(served):
     served.write("factor.txt", "3")
     served.write("tools/__init__.py", "from .reading import read")

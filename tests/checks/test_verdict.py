@@ -180,6 +180,7 @@ def test_without_labels_a_drop_is_the_share_of_changed_answers(judge):
     assert "share of changed answers) is 0.5" in result.reason
 
 
+@pytest.mark.slow
 def test_a_users_metric_is_gated_against_the_goldens(judge, tmp_path):
     (tmp_path / "mine.py").write_text(
         "def total(outputs): return sum(sample['y'].sum() for sample in outputs)\n"

@@ -1,6 +1,8 @@
 import re
 import sys
 
+import pytest
+
 from tests.boards import free_port
 
 
@@ -10,6 +12,7 @@ def lines(done):
     return {subject.strip(): (status, detail) for status, subject, detail in found}
 
 
+@pytest.mark.slow
 def test_each_device_is_tried_and_what_is_unused_does_not_fail(project, sshd, dropbear):
     devices = {"good": sshd.device(python=sys.executable), "bare": dropbear.device(), "down": sshd.device(free_port())}
     config = project.config(devices=devices)
@@ -53,6 +56,7 @@ def test_cudnn_is_looked_for_where_the_config_uses_it(project):
     assert (found["host: cuDNN"][0], found["host: onnxruntime (cuda)"][0]) == ("passed", "failed")
 
 
+@pytest.mark.slow
 def test_without_a_config_only_what_a_default_run_uses_can_fail(project):
     done = project.cli("doctor")
     assert (done.returncode, lines(done)["host: onnxruntime (cpu)"][0]) == (0, "passed")

@@ -27,6 +27,7 @@ VOICE = """voice (int64[batch, phonemes] ids, int64[batch] lengths, float[2] sca
 COMMANDS = {name: main.get_command(None, name) for name in main.list_commands(None)}
 
 
+@pytest.mark.slow
 def test_a_model_with_random_operators_is_reported_as_such_and_passes_with_its_noise_off(served):
     served.model(VOICE, {"zero": np.int64(0)}, "my voice.onnx")
     done = served.call("init", "my voice.onnx")

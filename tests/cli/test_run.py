@@ -1,10 +1,12 @@
 import duckdb
 import numpy as np
 import onnx.reference
+import pytest
 
 from tests.project import ROOT
 
 
+@pytest.mark.slow
 def test_the_demo_passes_with_the_accuracy_of_onnxs_own_evaluator(served):
     done = served.cli("demo", "--store", "results")
     assert done.returncode == 0, done.stdout + done.stderr

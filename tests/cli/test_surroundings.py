@@ -22,6 +22,7 @@ def into_a_closed_pipe(project, *words, errors_too=True):
         return subprocess.run([*GOLDRUN, *words], cwd=project.folder, env=os.environ | project.env, **streams)
 
 
+@pytest.mark.slow
 def test_a_run_that_nobody_reads_passes_is_reported_and_can_be_approved_without_a_name(served, monkeypatch):
     served.config()
     assert into_a_closed_pipe(served, "run", "net.yaml", "--store", "store").returncode == 0

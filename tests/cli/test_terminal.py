@@ -23,6 +23,7 @@ def test_a_pass_leads_with_its_verdict_and_keeps_the_profile_for_verbose(served)
         assert (words in brief, words in verbose) == (False, True)
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_operator_first_and_a_command_names_another_store(served):
     served.model(MLP, WEIGHTS | {"w2": 2 * WEIGHTS["w2"]}, name="wrong.onnx")
     served.model()

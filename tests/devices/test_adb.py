@@ -50,6 +50,7 @@ def demo_on(device, **app):
     return {key: value for key, value in config.items() if key not in ("sweep", "exclude")}
 
 
+@pytest.mark.slow
 def test_the_demo_runs_on_a_phone_with_the_ndks_compiler_and_outlives_a_lost_link(served, phone, tmp_path, monkeypatch):
     names = ("x86_64-linux-android30-clang", "x86_64-linux-android35-clang", "aarch64-linux-android34-clang")
     monkeypatch.setenv("ANDROID_NDK_HOME", str(make_ndk(tmp_path / "ndk", *names)))

@@ -37,6 +37,7 @@ def as_task(served, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_only_what_the_device_lacks_is_uploaded_and_what_it_keeps_is_verified(sshd, link, site_on, project):
     for name in "abc":
         project.write(f"build/{name}", os.urandom(MB))

@@ -1,6 +1,7 @@
 """Dumps that are over their budget give what they give all at once."""
 
 import numpy as np
+import pytest
 
 from tests.project import table
 
@@ -17,6 +18,7 @@ WEIGHTS = {f"w{n}": np.random.default_rng(n).standard_normal((256, 256), np.floa
 KB = 1 / 1024
 
 
+@pytest.mark.slow
 def test_batches_of_samples_and_of_tensors_find_what_one_dump_does(served):
     served.model(RESIDUAL, WEIGHTS, "original.onnx")
     served.model(RESIDUAL, WEIGHTS | {"w1": WEIGHTS["w1"] * np.float32(1.02)})
@@ -50,6 +52,7 @@ def test_a_native_apps_samples_are_batched_by_the_size_of_their_goldens(served):
     assert [row["status"] for row in table(run, "tensors", tensor="inner")] == ["passed", "passed", "failed"]
 
 
+@pytest.mark.slow
 def test_the_search_follows_a_failed_task_gate_although_the_dumps_are_batched(served):
     served.model(RESIDUAL, WEIGHTS)
     served.write("mine.py", "def gap(outputs, goldens): return float(abs(outputs[0]['t4'] - goldens[0]['t4']).max())")

@@ -52,6 +52,7 @@ def exact_and_with_second_rounded():
     return np.sin(c @ WEIGHTS["w2"]) @ WEIGHTS["w3"], np.sin(rounded) @ WEIGHTS["w3"]
 
 
+@pytest.mark.slow
 def test_a_failure_without_a_culprit_leads_with_the_operator_whose_input_has_an_outlier(served):
     keys = chain(served)
     printed = served.call("run", served.config(**keys, gates={"relative_euclidean_distance": 0.05}), "--store", "s")
@@ -76,6 +77,7 @@ def test_a_failure_without_a_culprit_leads_with_the_operator_whose_input_has_an_
     assert not any((served.folder / "new").iterdir())
 
 
+@pytest.mark.slow
 def test_float16_is_ranked_from_the_dumps(served):
     # Rounding 1000 + x loses most of x. The other operators lose only their last bit.
     text = "g (float[64] x) => (float[64] y) { [neg] a = Neg(x) [lift] b = Add(a, k) [drop] c = Sub(b, k) y = Tanh(c) }"
@@ -89,6 +91,7 @@ def test_float16_is_ranked_from_the_dumps(served):
     assert table(run, "tensors", tensor="b")[0]["effect"] == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_search_meets_a_task_gate_and_its_very_build_is_exported(served):
     served.write("mine.py", "def gap(outputs, goldens): return float(abs(outputs[0]['y'] - goldens[0]['y']).max())")
     gates = {"relative_euclidean_distance": None, "metrics": {"gap": {"max": 0.1}}}
@@ -119,6 +122,7 @@ def test_clipping_that_the_goldens_share_is_given_as_no_cause(served):
     assert [(each.operator, each.cause) for each in ranking.effects] == [("conv", None)]
 
 
+@pytest.mark.slow
 def test_the_search_takes_another_recipe_where_calibration_clips(served):
     served.model("g (float[6, 32] x) => (float[6, 32] y) { [dense] y = MatMul(x, w1) }", {"w1": WEIGHTS["w1"]})
     app = {"precision": "int8", "runtime": "openvino", "calibration": {"x": {"file": served.save("small.npy", X / 4)}}}
@@ -131,6 +135,7 @@ def test_the_search_takes_another_recipe_where_calibration_clips(served):
     ]
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_the_best_build_so_far(served):
     # A build's files are kept before the next step starts, whether that is another trial or the report.
     gates, search = (
@@ -155,6 +160,7 @@ def test_ctrl_c_leaves_the_best_build_so_far(served):
     assert onnxruntime.InferenceSession(kept / "build" / "model" / "model.onnx").get_inputs()[0].name == "x"
 
 
+@pytest.mark.slow
 def test_a_spent_time_budget_starts_no_build(served):
     keys = chain(served) | {"gates": {"relative_euclidean_distance": 0.05}}
     (case,) = served.run(**keys, diagnose={"search": True, "search_s": 1e-6}).cases

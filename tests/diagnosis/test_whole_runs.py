@@ -45,6 +45,7 @@ def test_the_summary_leads_with_the_operator_and_its_reproducer_fails(served):
     assert (again.exit_code, [row["op"] for row in table(again, "tensors")]) == (1, ["dense1"])
 
 
+@pytest.mark.slow
 def test_the_squaring_is_blamed_for_overflow_and_the_search_repairs_it(served):
     served.model(NORM)
     keys = {"app": {"precision": "fp16"}, "inputs": {"x": {"value": [300, -300] * 4}}}
@@ -66,6 +67,7 @@ def test_the_squaring_is_blamed_for_overflow_and_the_search_repairs_it(served):
     assert artifact(repaired, "outputs", "y").tolist() == [[-1, 1] * 4]
 
 
+@pytest.mark.slow
 def test_the_search_keeps_an_int8_product_with_an_outlier_in_float(served):
     first = WEIGHTS["w1"].copy()
     first[0] = 0
@@ -78,12 +80,14 @@ def test_the_search_keeps_an_int8_product_with_an_outlier_in_float(served):
     assert [(each.operator, each.kind) for each in case.culprits] == [("dense1", "rounding")]
 
 
+@pytest.mark.slow
 def test_a_culprit_is_reported_and_fails_passing_outputs_only_if_asked(served):
     keys = altered(served, b1=WEIGHTS["b1"] + np.float32(1e-3)) | {"gates": {"relative_euclidean_distance": 0.1}}
     run = served.run(**keys, sweep={"diagnose.fail_on_culprit": [False, True]})
     assert [(case.status, case.culprits[0].kind) for case in run.cases] == [("passed", "offset"), ("failed", "offset")]
 
 
+@pytest.mark.slow
 def test_a_fault_that_dumping_hides_is_narrowed_to_its_fused_group(served):
     # Folded into the weights, the gain overflows float32. Applied after the convolution, it does not.
     served.model(
@@ -120,6 +124,7 @@ def test_a_model_that_amplifies_a_fusions_rounding_blames_no_operator_and_says_s
     assert not any("goes away only when" in note for note in case.notes)
 
 
+@pytest.mark.slow
 def test_an_operator_that_turns_rounding_into_a_failure_amplifies_and_is_no_culprit(served):
     text = "g (float[8, 8] x) => (float[8, 8] y) { phase = Mul(x, k) [wave] s = Sin(phase) y = Neg(s) }"
     served.model(text, {"k": np.float32(333)})
@@ -129,12 +134,14 @@ def test_an_operator_that_turns_rounding_into_a_failure_amplifies_and_is_no_culp
     assert not any("add up" in note for note in run.cases[0].notes)
 
 
+@pytest.mark.slow
 def test_errors_are_said_to_add_up_with_the_figures_that_show_it(served):
     (case,) = served.run(app={"precision": "fp16"}, dims={"N": 16}, gates={"relative_euclidean_distance": 1e-5}).cases
     (note,) = (note for note in case.notes if "their errors add up" in note)
     assert f"and the device by {case.verdict.output_distance:.2g}" in note
 
 
+@pytest.mark.slow
 def test_a_failing_sample_that_was_not_dumped_is_dumped_for_the_diagnosis(served):
     served.model(NORM)
     x = np.float32([[[1] * 8], [[300] * 8]])

@@ -45,6 +45,7 @@ class Trap:
         return open, ("unpickled", "w")
 
 
+@pytest.mark.slow
 def test_input_past_the_limits_is_refused_within_caps_on_memory_and_time(project):
     base = project.config().read_text()
     header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (%d, 8)}\n" % 2**55

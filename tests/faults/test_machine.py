@@ -24,6 +24,7 @@ floods) yes "the same line" ;;
 esac"""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [["profile-dumps", "publish"], pytest.param(OTHER_STAGES, marks=pytest.mark.long)])
 def test_a_full_disk_and_a_read_only_store(served, unshare, stages):
     (disk := served.folder.parent / "disk").mkdir()
@@ -62,6 +63,7 @@ def test_a_cache_entry_that_is_damaged_in_mid_run_is_no_accuracy_failure(served,
     assert re.search(f"cache/{kind}/.* was altered or deleted", run.cases[0].reason)
 
 
+@pytest.mark.slow
 def test_an_app_that_hangs_forks_crashes_or_floods(served):
     served.write("app.sh", APP), served.save("right/y.npy", [1.0])
     run = served.run(
@@ -125,6 +127,7 @@ def test_four_runs_at_once_on_a_new_machine_all_publish(project):
     assert len(list(project.folder.glob(".goldrun/reports/*/report.html"))) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("server_url")
 def test_a_run_with_its_own_server_reaches_only_loopback_and_loses_no_task(project, unshare):
     trace, home = project.folder.parent / "trace", Path(os.environ["PREFECT_HOME"])

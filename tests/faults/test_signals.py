@@ -41,6 +41,7 @@ def interrupt(command, env, stage, delay_s, signal_):
     return run.returncode, errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [GROUPS[0], *(pytest.param(each, marks=pytest.mark.long) for each in GROUPS[1:])])
 def test_a_signal_loses_nothing_and_leaves_nothing(served, sshd, rounds):
     mark, board = f"{served.folder.parent}/mark", served.folder / "on the board"

@@ -10,6 +10,7 @@ def test_every_case_has_a_verdict():
     assert {path.stem for path in CASES.glob("*.py")} - {"__init__", "making"} == set(RIGHT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_public_bug_report_gets_its_right_verdict(served, name):
     run = goldrun.run(build(name, served.folder), served.store.root)

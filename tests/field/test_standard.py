@@ -29,6 +29,7 @@ def names_of(runs):
     return [(run.case.name, run.runtime) for run in runs]
 
 
+@pytest.mark.slow
 def test_no_verdict_is_false_and_the_causes_are_named(runs):
     score = Score.of(list(runs.values()))
     assert len(score.ran) - len(score.unchecked) >= 45
@@ -49,6 +50,7 @@ def test_a_comparison_of_two_runtimes_cannot_tell_which_is_right(runs):
     assert names_of(Score.of(list(by_polygraphy([wrong, right]))).false_failures) == names_of([right])
 
 
+@pytest.mark.slow
 def test_whole_runs_agree_with_the_quick_path(runs, served):
     pool = "averagepool_1d_dilations_same_upper"
     for name, runtime in ((pool, "onnxruntime"), (pool, "openvino"), ("lstm_with_peepholes", "openvino")):

@@ -6,6 +6,7 @@ import sys
 from pathlib import PurePath
 
 import httpx
+import pytest
 from pydantic import BaseModel
 
 from tests.boards import Link
@@ -103,6 +104,7 @@ def test_an_export_runs_inside_the_resolve_task(served):
     assert stages.index("resolve") < stages.index("exporting:") < stages.index("inputs")
 
 
+@pytest.mark.slow
 def test_a_lost_link_is_a_retry_that_the_server_records(served, server_url, sshd):
     link, stages = Link(sshd.port), []
 
@@ -140,6 +142,7 @@ def assert_frozen_data(value):
         assert isinstance(value, str | bytes | int | float | PurePath | None), type(value)
 
 
+@pytest.mark.slow
 def test_every_loop_is_made_of_trials_whose_tasks_get_only_frozen_records(served, server_url):
     from prefect.runtime import task_run
 

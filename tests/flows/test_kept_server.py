@@ -43,6 +43,7 @@ def on_a_terminal(project, **env):
     return printed.decode()
 
 
+@pytest.mark.slow
 def test_a_terminals_server_serves_the_next_run_until_it_is_stopped(project, home):
     assert f"{STAYS} 10 idle minutes" in on_a_terminal(project)
     (server,) = marked_processes(str(home))
@@ -62,6 +63,7 @@ def test_a_terminals_server_serves_the_next_run_until_it_is_stopped(project, hom
     assert list((home / "goldrun-servers").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_it_outlasts_its_idle_time_while_in_use_and_ends_after_that(project, home):
     on_a_terminal(project, GOLDRUN_SERVER_IDLE_MINUTES="0.03")
     with using_kept_server(home) as record:
@@ -71,6 +73,7 @@ def test_it_outlasts_its_idle_time_while_in_use_and_ends_after_that(project, hom
     wait_until(lambda: not marked_processes(str(home)), 30)
 
 
+@pytest.mark.slow
 def test_no_run_joins_a_killed_server_or_one_with_other_settings_and_a_setting_keeps_none(project, home, monkeypatch):
     on_a_terminal(project)
     with monkeypatch.context() as changed:
@@ -78,9 +81,13 @@ def test_no_run_joins_a_killed_server_or_one_with_other_settings_and_a_setting_k
         with using_kept_server(home) as record:
             assert record is None
     os.kill(int(marked_processes(str(home))[0]), signal.SIGKILL)
-    wait_until(lambda: not marked_processes(str(home)))
-    with using_kept_server(home) as record:
-        assert (record, list((home / "goldrun-servers").iterdir())) == (None, [])
+
+    def is_forgotten():
+        with using_kept_server(home) as record:
+            return record is None
+
+    wait_until(is_forgotten, 10)
+    assert list((home / "goldrun-servers").iterdir()) == []
     assert STAYS not in on_a_terminal(project, GOLDRUN_SERVER_IDLE_MINUTES="0")
     wait_until(lambda: not marked_processes(str(home)), 5)
 

@@ -17,6 +17,7 @@ from tests.project import MLP, WEIGHTS, artifact, mlp, table, wait_until
 X = np.random.default_rng(5).standard_normal((4, 1, 8), np.float32)
 
 
+@pytest.mark.slow
 def test_a_run_publishes_what_numpy_predicts(served):
     labels = mlp(X)[2].argmax(axis=-1).ravel()
     labels[3] = (labels[3] + 1) % 6
@@ -50,6 +51,7 @@ def test_a_run_publishes_what_numpy_predicts(served):
     assert ops[0]["raw_flops"] == (2 * 8 + 1) * 16 + 16 + 2 * 16 * 6
 
 
+@pytest.mark.slow
 def test_every_table_is_versioned_and_duckdb_reads_across_runs(served):
     runs = [served.run(profile={"operator_runs": 1}) for _ in range(2)]
     assert sorted(path.name for path in (served.store.root / "reports").iterdir()) == [run.run_id for run in runs]
@@ -66,6 +68,7 @@ def test_every_table_is_versioned_and_duckdb_reads_across_runs(served):
     assert "synthetic" in first["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_damaged_build_or_golden_is_remade_not_trusted(served):
     (case,) = served.run().cases
     np.save(case.goldens.folder / "0" / "y.npy", np.zeros((1, 6), np.float32))
@@ -74,6 +77,7 @@ def test_a_damaged_build_or_golden_is_remade_not_trusted(served):
     assert (case.status, case.build.cached, case.goldens.cached) == ("passed", False, False)
 
 
+@pytest.mark.slow
 def test_an_altered_weight_fails_from_its_operator_on(served):
     served.model(name="original.onnx")
     served.model(MLP, WEIGHTS | {"w2": WEIGHTS["w2"] * np.float32(1.01)})
@@ -101,6 +105,7 @@ def test_goldens_from_a_directory(served):
     assert served.run(**keys).exit_code == 1
 
 
+@pytest.mark.slow
 def test_a_case_that_errors_gets_its_row_and_the_others_go_on(served):
     hang = served.write("hang", "#!/bin/sh\nexec sleep 300\n", 0o755)
     devices = {

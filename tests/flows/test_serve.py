@@ -22,6 +22,7 @@ def reports(project, name):
     return [row for row in rows if row["name"] == name]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("server_url")  # For a copy of its database.
 def test_a_schedule_fires_an_event_validates_and_a_worker_takes_its_devices_case(project, tmp_path):
     def config(name, **keys):

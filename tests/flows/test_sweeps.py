@@ -30,6 +30,7 @@ def board(name, **keys):
     return {"kind": "local", "lock": name, **keys}
 
 
+@pytest.mark.slow
 def test_devices_run_side_by_side_and_an_interrupted_sweep_resumes(served, tmp_path):
     """Each device's set-up waits for the other's. Then `b` hangs, until the file `go` exists."""
     meet = f"touch {tmp_path}/%s; until [ -e {tmp_path}/%s ]; do sleep 0.1; done"
@@ -88,6 +89,7 @@ def test_a_waiver_excuses_a_failure_until_its_day_and_says_when_it_can_go(served
         assert (words in row["notes"][-1], json.loads(row["waiver"])["reason"]) == (True, "slow board")
 
 
+@pytest.mark.slow
 def test_two_dask_workers_give_the_rows_that_threads_do(served, tmp_path):
     devices = {name: board(name, setup=f"echo $PPID >>{tmp_path}/{name}") for name in "ab"}
     devices["b"]["set"] = {"app.precision": "fp16"}
@@ -107,6 +109,7 @@ with sharing_devices("the nightly", through_server=True), device_lease(%r, "it",
 """
 
 
+@pytest.mark.slow
 def test_the_server_locks_a_device_names_its_holder_and_frees_it_when_that_is_killed(served):
     identity = str(served.folder)
     command = [sys.executable, "-c", HOLDER % identity]
@@ -172,6 +175,7 @@ def webhook(status):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_failure_is_posted_and_the_address_appears_nowhere(served):
     config = served.config(
         name="<!channel> {{name}}", gates={"latency_p50_ms": 0}, notify={"url_env": "HOOK"}, profile=BRIEF
@@ -216,6 +220,7 @@ def s3(monkeypatch):
     server.stop()
 
 
+@pytest.mark.slow
 def test_reports_reach_s3_and_a_broken_upload_shows_no_case(served, s3):
     system, query = s3
     run = served.run(publish=f"s3://bucket/lab?{query}", profile=BRIEF)

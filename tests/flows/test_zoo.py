@@ -40,6 +40,7 @@ def write_zoo(project, suffix="", **shared):
         project.write(f"zoo/{name}.yaml", f"name: {name}{suffix}\nextends: lab.yaml\n{text}")
 
 
+@pytest.mark.slow
 def test_a_folder_has_one_summary_one_junit_file_and_one_notification(served, chat):
     write_zoo(served)
     done = served.call("run", "zoo", "--store", "store", "--out", "public")
@@ -59,6 +60,7 @@ def test_a_folder_has_one_summary_one_junit_file_and_one_notification(served, ch
     assert (refused.exit_code, "in the way" in refused.stderr, len(run_ids(served.store))) == (2, True, 2)
 
 
+@pytest.mark.slow
 def test_an_interrupted_zoo_keeps_its_finished_runs_and_a_passing_one_posts_nothing(served, chat, monkeypatch):
     write_zoo(served)
     command = "run", "zoo/sound.yaml", "zoo/slow.yaml", "--set", "gates.latency_p50_ms=null", "--store", "store"
@@ -118,6 +120,7 @@ def serve(project, client):
     return served
 
 
+@pytest.mark.slow
 def test_a_served_night_is_posted_once_when_its_last_nightly_has_ended(served, chat):
     write_zoo(served, suffix := uuid4().hex, schedule=far_from_now())
     served.write("zoo/third.yaml", f"name: third{suffix}\nextends: lab.yaml")

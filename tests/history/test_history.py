@@ -152,6 +152,7 @@ def test_accuracy_is_held_only_against_the_same_inputs(tonight, status):
     assert standing(rows, tonight, inputs="others") == "steady"
 
 
+@pytest.mark.slow
 def test_a_real_run_is_rerun_fails_and_passes_once_accepted(served):
     keys = {"schedule": "0 2 * * *", "profile": {"dump_samples": 0}}
     case_id = served.check(**keys)[0].case.id
@@ -167,6 +168,7 @@ def test_a_real_run_is_rerun_fails_and_passes_once_accepted(served):
     assert (later["status"], later["baseline_latency_ms"]) == ("passed", row["latency_p50_ms"])
 
 
+@pytest.mark.slow
 def test_a_task_metric_that_turns_nan_is_a_regression(served):
     served.write("scores.py", "def score(outputs):\n    return float('nan')\n")
     keys = {"history": {"gate": True}, "profile": {"dump_samples": 0}, "task": {"metrics": ["scores:score"]}}

@@ -84,6 +84,7 @@ def test_fp16_leaves_shapes_exact_and_masks_finite_and_follows_the_runtimes_own_
     assert any("clamped to it: lowest" in note for note in run.cases[0].notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opset", [11, 17])
 def test_int8_is_per_channel_calibrated_on_the_inputs_and_compared_dequantised(served, opset):
     served.model(opset=opset)
@@ -124,6 +125,7 @@ def test_a_model_in_qlinear_form_runs_as_it_is_and_pairs_with_its_float_original
     assert "already quantised" in served.mistake(app={"model": "q.onnx", "precision": "fp16"})
 
 
+@pytest.mark.slow
 def test_external_weights_travel_and_count_in_the_hash(served):
     served.model(name="original.onnx")
     served.model(save_as_external_data=True, location="weights.bin", size_threshold=0)

@@ -106,6 +106,7 @@ def grid_of_x(project, samples, **app):
     return dense.grids["x"]
 
 
+@pytest.mark.slow
 def test_calibration_methods_leave_an_outlier_out_although_the_samples_differ_in_shape(project):
     # The first sample is blank, and would give the runtime's own histogram bins that are far too narrow.
     samples = [np.full((1, 64), 1e-9, np.float32), *(_random.standard_normal((n, 64), np.float32) for n in (90, 200))]

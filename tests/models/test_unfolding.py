@@ -71,6 +71,7 @@ def test_a_loop_too_long_to_unroll_stays_whole():
     assert [node.op_type for node in unfold(model, {"repeat": 10_000}).graph.node] == ["Loop"]
 
 
+@pytest.mark.slow
 def test_an_overflow_in_a_loops_later_turn_is_named_once_and_can_be_kept_in_float(served):
     served.model(
         LOOP.replace("r = Mul(m, m)", "s = Mul(m, m) [root] r = Sqrt(s)"), {"w": 30 * np.eye(8, dtype=np.float32)}
@@ -88,6 +89,7 @@ def test_an_overflow_in_a_loops_later_turn_is_named_once_and_can_be_kept_in_floa
     assert served.run(app=kept, inputs=inputs | {"turns": {"value": 3}}).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
 def test_products_in_a_loop_are_quantised(served, runtime):
     served.model(LOOP, SQUARE)
@@ -96,6 +98,7 @@ def test_products_in_a_loop_are_quantised(served, runtime):
     assert (case.status, case.culprits, case.verdict.output_distance > 1e-3) == ("passed", (), True)
 
 
+@pytest.mark.slow
 def test_a_sample_that_takes_another_branch_is_diagnosed_along_its_own(served):
     served.model("""g (float[4] x) => (float[4] y) {
         total = ReduceSum<keepdims = 0>(x)

@@ -68,6 +68,7 @@ def count_toucher(served, device, **profile):
     return run, table(run, "counters")
 
 
+@pytest.mark.slow
 def test_perf_counts_a_worker_threads_loop_over_ssh(served, perf_counts, sshd):
     device = sshd.device(workdir=str(served.folder / "board"))
     run, (faults, clock) = count_toucher(served, device, counter_tool="perf", operator_runs=2)

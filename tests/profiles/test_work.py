@@ -75,6 +75,7 @@ BY_HAND |= dict.fromkeys(("relu1", "add", "relu2", "pool"), 1024)
 LOOSE = {"relative_euclidean_distance": 1}
 
 
+@pytest.mark.slow
 def test_work_follows_the_operators_through_every_build(served):
     served.model(BLOCK, WEIGHTS)
     builds = [{"precision": each} for each in ("fp32", "fp16", "int8")] + [{"runtime": "openvino"}]
@@ -95,6 +96,7 @@ def test_work_follows_the_operators_through_every_build(served):
     assert first["raw_bytes_accessed"] == 4 * (1024 + 16 * 16 * 9 + 16 + 1024)
 
 
+@pytest.mark.slow
 def test_unnamed_nodes_are_followed_and_a_calibration_serves_every_store(served):
     served.model(
         "g (float[N, 8] x) => (float[N, 8] y) { a = Exp(x)\n b = Softmax(a)\n c = Tile(b, r)\n y = Exp(c) }".replace(
@@ -155,6 +157,7 @@ def test_each_direction_of_openvinos_recurrent_layer_has_its_half(project):
     assert ([each.flops for each in profile.operators], profile.notes) == ([workload.flops / 2] * 2, ())
 
 
+@pytest.mark.slow
 def test_packed_weights_count_at_their_own_size(served):
     served.model("g (float[1, 256] x) => (float[1, 64] y) { y = MatMul(x, w) }", {"w": ones(256, 64)})
     apps = [{"precision": "fp32"}, {"precision": "int4"}, {"precision": "int8", "recipe": "dynamic"}]

@@ -90,6 +90,7 @@ def follow_the_failure(page, runs):
     chart_of(page, "#trends")
 
 
+@pytest.mark.slow
 def test_a_new_failure_leads_to_its_operator_and_to_the_night_before(page, zoo):
     expect(page.locator("#zoo thead th")).to_have_text(["", "host", "board"])
     expect(page.locator("#zoo tbody th a")).to_have_text([" ".join(NASTY.split()), "detector"])
@@ -170,6 +171,7 @@ def test_any_two_runs_are_compared_down_to_operators_and_samples(page, zoo):
     expect(page.locator("#unlike")).to_contain_text("two different models")
 
 
+@pytest.mark.slow
 def test_every_page_fits_a_phone(browser, zoo):
     index, runs = zoo
     with watched_page(browser, width=390, has_touch=True) as page:
@@ -194,6 +196,7 @@ def test_an_address_of_a_run_that_has_gone_says_so(page, zoo):
     page.trouble.clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", sorted(path.name for path in (ROOT / "tests" / "stores").iterdir()))
 def test_a_released_store_shows_whole(project, page, version):
     shutil.copytree(ROOT / "tests" / "stores" / version / "store", project.store.root)
@@ -210,6 +213,7 @@ def test_a_released_store_shows_whole(project, page, version):
     assert len(chart_of(page, "#detail").evaluate("chart => chart.data[0].y")) == 2
 
 
+@pytest.mark.slow
 def test_two_real_runs_lead_from_the_first_screen_to_the_changed_operator(served, page):
     served.model(name="right.onnx")
     keys = {"golden": {"kind": "reference", "model": "right.onnx"}, "profile": {"operator_runs": 1}}

@@ -29,6 +29,7 @@ def detector(project, **task):
     return config_of(project, actual, golden, {"images": "photos"}, "fp16", task=task, profile=BRIEF)
 
 
+@pytest.mark.slow
 def test_the_worst_photo_is_quoted_and_drawn_with_the_box_that_it_lost(served, opened):
     printed, report = report_of(served, "run", detector(served))
     assert f"1: golden 1 cat, 1 {NASTY}; device 1 cat (1 lost" in printed
@@ -65,6 +66,7 @@ def test_a_private_set_leaves_no_name_picture_or_answer_in_the_report(served):
         assert "image/jpeg;base64,/9j" not in text
 
 
+@pytest.mark.slow
 def test_a_validation_marks_the_difference_between_the_old_text_and_the_new(served, opened):
     served.write("letters.txt", "\n".join("abcdefghijklmnopqrstuvwxyz"))
     task, validation = {"kind": "transcription", "vocabulary": "letters.txt"}, {"budget_s": 0.01}

@@ -1,5 +1,6 @@
 """The ranking and the search on a case's page."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.diagnosis.test_ranking import CHAIN, WEIGHTS, chain
@@ -7,6 +8,7 @@ from tests.diagnosis.test_ranking import CHAIN, WEIGHTS, chain
 NASTY = "<img src=x onerror=alert(1)>"
 
 
+@pytest.mark.slow
 def test_the_ranking_its_histogram_and_the_search_are_drawn_with_names_as_text(served, opened):
     keys = chain(served) | {"gates": {"relative_euclidean_distance": 0.05}}
     served.model(CHAIN.replace("[second]", f'["{NASTY}"]'), WEIGHTS)

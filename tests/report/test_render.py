@@ -145,6 +145,7 @@ def test_a_model_without_modules_has_no_tree_of_them(page):
     assert page.locator("#modules").count() == 0
 
 
+@pytest.mark.slow
 def test_the_tree_of_modules_folds_error_and_time_and_opens_down_to_the_culprit(page, report):
     odd = "<img src=x onerror=alert(1)>"
     made = [  # Each has a module, the classes down to it, the modules that return it, its error and its local error.

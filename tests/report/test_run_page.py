@@ -72,6 +72,7 @@ def page(browser, reports):
         yield page
 
 
+@pytest.mark.slow
 def test_the_page_names_its_configs_run_before_and_leads_there(page, reports):
     expect(page.locator("#previous")).to_contain_text(f"2026-03-29 02:00 UTC, run {reports[-2].name}, with 6 passed")
     expect(page.locator("#previous")).to_contain_text("Changed since: driver 550 → 560.")
@@ -81,12 +82,14 @@ def test_the_page_names_its_configs_run_before_and_leads_there(page, reports):
     )
 
 
+@pytest.mark.slow
 def test_a_point_of_a_trend_opens_the_same_case_in_its_run(page, reports):
     page.locator(".problem .sentence").click()
     click_point(page, "#trends", 3)
     expect(page.locator("#provenance")).to_contain_text(reports[3].name)
 
 
+@pytest.mark.slow
 def test_a_page_that_was_written_elsewhere_still_leads_into_the_store(page, reports, tmp_path):
     render(Store(reports[0].parents[1]), reports[-1], tmp_path / "public")
     page.goto((tmp_path / "public" / "report.html").as_uri())
@@ -94,6 +97,7 @@ def test_a_page_that_was_written_elsewhere_still_leads_into_the_store(page, repo
     expect(page.locator("#overview header")).to_contain_text(f"· run {reports[-2].name}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [390, 800, 1400])
 def test_names_are_whole_and_figures_in_sight_at_any_width(page, width):
     page.set_viewport_size({"width": width, "height": 800})
@@ -107,6 +111,7 @@ def test_names_are_whole_and_figures_in_sight_at_any_width(page, width):
     expect(page.locator("#tensors tbody tr").nth(4).get_by_text("5.0e-7")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_operators_are_ranked_across_types_and_found_by_their_source_names(page):
     page.locator("#grid .cell").first.click()
     names = page.locator("#slowest tbody td:first-child")
@@ -115,6 +120,7 @@ def test_operators_are_ranked_across_types_and_found_by_their_source_names(page)
     expect(names).to_have_text(["relu21_out_nchwcfor conv21, relu21"])
 
 
+@pytest.mark.slow
 def test_the_keyboards_focus_outlives_opening_a_group_and_the_last_page(page):
     page.locator("#grid .cell").first.click()
     group = page.locator("#operators").get_by_role("button", name="Softmax")
@@ -125,6 +131,7 @@ def test_the_keyboards_focus_outlives_opening_a_group_and_the_last_page(page):
     expect(page.locator("#tensors").get_by_role("button", name="Previous")).to_be_focused()
 
 
+@pytest.mark.slow
 def test_the_search_and_the_sort_outlive_every_kind_of_link(page, reports):
     page.locator("#grid .cell").first.click()
     page.get_by_label("Search tensors").fill("layer.2")
@@ -142,6 +149,7 @@ def test_the_search_and_the_sort_outlive_every_kind_of_link(page, reports):
     expect(page.get_by_label("Search tensors")).to_have_value("layer.2")
 
 
+@pytest.mark.slow
 def test_the_culprit_stands_among_its_neighbours_with_a_command_to_copy(page, reports):
     page.locator(".problem .sentence").click()
     expect(page.locator(".node b")).to_have_text([NAMES[n] for n in (6, 8, 9, 10, 11, 12, 13, 14, 15, 16, 18)])
@@ -154,6 +162,7 @@ def test_the_culprit_stands_among_its_neighbours_with_a_command_to_copy(page, re
     assert shlex.split(field.input_value()) == ["goldrun", "run", str(config), "--experiment"]
 
 
+@pytest.mark.slow
 def test_on_a_phone_no_label_overprints_a_swipe_scrolls_and_a_tap_follows(browser, reports):
     with watched_page(browser, width=390, has_touch=True, is_mobile=True) as page:
         page.goto((reports[-1] / "report.html").as_uri())
@@ -183,6 +192,7 @@ def test_on_a_phone_no_label_overprints_a_swipe_scrolls_and_a_tap_follows(browse
         expect(page.locator("#provenance")).to_contain_text(reports[3].name)
 
 
+@pytest.mark.slow
 def test_gc_leaves_a_notice_in_an_old_pages_place_and_report_makes_it_again(project, page):
     folders = [write_report(project.store, night, [case()]) for night in range(5)]
     for folder in folders:
@@ -221,6 +231,7 @@ CHAIN = """chain (float[N, 8] x) => (float[N, 8] y) {
 W1, W2 = np.random.default_rng(3).standard_normal((2, 8, 8), np.float32)
 
 
+@pytest.mark.slow
 def test_a_failed_validation_shows_the_distance_that_failed_and_where_the_models_part(served, opened):
     x = np.random.default_rng(4).standard_normal((1, 1, 8), np.float32)
     old = served.model(CHAIN, {"w1": W1, "w2": W2}, name="old.onnx")
@@ -245,6 +256,7 @@ def test_a_failed_validation_shows_the_distance_that_failed_and_where_the_models
     assert new_ms / old_ms == pytest.approx(run.cases[0].validation.speed.ratio, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_copied_command_reproduces_a_real_fault_after_the_store_has_moved(served, opened):
     served.model(CHAIN, {"w1": W1, "w2": W2}, name="right.onnx")
     served.model(CHAIN, {"w1": W1, "w2": W2 * np.float32(2)})

@@ -138,6 +138,7 @@ def with_gpu(project, code=""):
     return {"gpu": {"kind": "local", "python": sys.executable, "env": env}}
 
 
+@pytest.mark.slow
 def test_a_whole_run_on_nvidia_passes_and_shows_no_launch_times(served):
     random = np.random.default_rng(0)
     served.model(

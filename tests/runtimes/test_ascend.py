@@ -79,6 +79,7 @@ def execute(project, tmp_path, keys, method, argument=None):
         return getattr(context.app, method)(site, build, inputs, argument or context.config.profile)
 
 
+@pytest.mark.slow
 def test_a_board_that_cannot_export_gives_a_whole_report_and_a_fused_fault_is_named(served, keys):
     env = {"STAND_IN_MODE": "board"}
     sweep = {"devices.npu.env.STAND_IN_FAULT": ["none:1", "first/conv:1.03"]}
@@ -103,6 +104,7 @@ def test_a_board_that_cannot_export_gives_a_whole_report_and_a_fused_fault_is_na
     assert (again.exit_code, again.cases[0].timing.runtime["runtime"]) == (1, "ascend")
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_validated_against_its_baseline_on_the_board(served, keys):
     old = served.model(CNN, WEIGHTS | {"w3": WEIGHTS["w3"] * 2}, name="old.onnx")
     config = served.config(**keys(profile={"dump_samples": 0, "operator_runs": 0}), validation={"budget_s": 0.01})

@@ -31,6 +31,7 @@ def logs_of(run):
     return run.artifacts / run.cases[0].case_id / "logs"
 
 
+@pytest.mark.slow
 def test_taps_that_the_converter_refuses_or_crashes_on_are_left_out_and_the_fault_is_still_named(served):
     keys = {"app": write_onnx(served, "model", 1.2), "golden": write_onnx(served, "right")}
     run = run_on(served, vendor("refuse=a", "crash=e"), **keys)
@@ -43,6 +44,7 @@ def test_taps_that_the_converter_refuses_or_crashes_on_are_left_out_and_the_faul
     assert "converting 5 outputs" in (logs_of(run) / "convert-tapped.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_tap_that_crashes_the_build_on_the_device_is_left_out_and_the_fault_is_still_named(served):
     keys = {"app": write_onnx(served, "model", 1.2), "golden": write_onnx(served, "right")}
     run = run_on(served, vendor(run=["crash=f"]), **keys)
@@ -51,6 +53,7 @@ def test_a_tap_that_crashes_the_build_on_the_device_is_left_out_and_the_fault_is
     assert (run.cases[0].verdict.coverage, [each.operator for each in run.cases[0].culprits]) == (6 / 7, ["conv2"])
 
 
+@pytest.mark.slow
 def test_tensors_that_only_work_out_a_shape_do_not_count_against_the_coverage(served):
     served.model("g (float[N, 3, 8, 8] x) => (float[N, 3, 8, 8] y) { s = Shape(x) a = Relu(x) y = Reshape(a, s) }")
     run = run_on(served, vendor())
@@ -58,6 +61,7 @@ def test_tensors_that_only_work_out_a_shape_do_not_count_against_the_coverage(se
     assert (run.passed, run.cases[0].verdict.coverage) == (True, 1)
 
 
+@pytest.mark.slow
 def test_a_fault_that_a_tap_hides_is_hunted_down(served):
     write_onnx(served, "model")
     (case,) = run_on(served, vendor("fuse=w1")).cases
@@ -65,6 +69,7 @@ def test_a_fault_that_a_tap_hides_is_hunted_down(served):
     assert [(each.operator, each.piece) for each in case.culprits] == [("conv1", ("conv1", "relu"))]
 
 
+@pytest.mark.slow
 def test_a_square_output_with_its_channels_last_passes_and_one_with_rows_and_columns_swapped_fails(served):
     served.model(SQUARE, {name: CNN_WEIGHTS[name] for name in ("w1", "w2")})
     runtimes = [vendor(), vendor(run=["swap"]), vendor(channels_last=False)]
@@ -123,6 +128,7 @@ def test_narrowing_finds_taps_that_fail_only_together_and_ends_when_all_fail():
     assert (set(refused_taps(taps, crash)), len(tried)) == (set(taps), MOST_CONVERSIONS)
 
 
+@pytest.mark.slow
 def test_a_conversion_is_cached_until_its_script_changes_and_regions_are_timed(served):
     write_onnx(served, "model")
     served.write("extra.txt", "1")
@@ -137,12 +143,14 @@ def test_a_conversion_is_cached_until_its_script_changes_and_regions_are_timed(s
     assert (third.cached, third.digest) == (False, first.cases[0].build.digest)
 
 
+@pytest.mark.slow
 def test_a_toolchain_that_quantises_by_itself_is_reported_as_calibrating_its_taps_anew(served):
     write_onnx(served, "model")
     plain, quantised = run_on(served, vendor(), sweep={"app.precision": ["fp32", "int8"]}).cases
     assert [any("quantised anew" in x for x in case.not_checked) for case in (plain, quantised)] == [False, True]
 
 
+@pytest.mark.slow
 def test_commands_that_fail_are_errors_that_say_how(served):
     write_onnx(served, "model")
     failures = {

@@ -30,6 +30,7 @@ def test_every_built_in_runtime_is_a_subject():
     assert set(MODEL_RUNTIMES) < set(SUBJECTS)
 
 
+@pytest.mark.slow
 def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(served, name):
     subject = SUBJECTS[name]
     keys = {"app": subject.app(served), "sweep": {"app.precision": list(subject.precisions)}}
@@ -51,6 +52,7 @@ def test_a_sound_model_passes_at_every_precision_with_its_tensors_compared(serve
     assert len(subject.precisions) == 1 or rows[-1]["output_distance"] > 3 * rows[0]["output_distance"]
 
 
+@pytest.mark.slow
 def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(served, sshd, dropbear, name):
     """The C runner's board has nothing but busybox."""
     subject, board = SUBJECTS[name], sshd.device(python=sys.executable, env={"GOLDRUN_ENVIRONMENTS": str(ENVIRONMENTS)})
@@ -71,6 +73,7 @@ def test_over_ssh_and_in_batches_it_names_a_fault_whose_reproducer_runs_on_it(se
         assert again.timing.runtime == case.timing.runtime
 
 
+@pytest.mark.slow
 def test_it_validates_a_model_against_its_predecessor(served, name):
     subject, brief = SUBJECTS[name], {"profile": {"dump_samples": 0}, "validation": {"budget_s": 0.01}}
     config = served.config(
@@ -82,6 +85,7 @@ def test_it_validates_a_model_against_its_predecessor(served, name):
     assert all(0.05 < case.validation.distance < 0.3 and 0.1 < case.validation.speed.ratio < 10 for case in cases)
 
 
+@pytest.mark.slow
 def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project, name):
     app, inputs = SUBJECTS[name].app(project), images(project)
     done = project.call("doctor", project.config(app=app, inputs=inputs, devices=(devices := SUBJECTS[name].devices())))
@@ -92,6 +96,7 @@ def test_doctor_tries_it_and_check_refuses_the_precisions_that_it_lacks(project,
         assert f"app.precision: the runtime has no {precision}" in mistake
 
 
+@pytest.mark.slow
 def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
     pytest.importorskip("torch")
     project.write("net.py", "import torch\ndef build(): return torch.nn.ReLU()")
@@ -102,6 +107,7 @@ def test_doctor_tries_the_runtime_of_a_pytorch_model_on_a_tiny_one(project):
     assert (done.exit_code, "inputs.input.shape: the shape is not declared" in done.stderr) == (2, True), done.output
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("server_url")
 def test_no_runtime_attempts_a_connection(project, unshare):  # noqa: F811
     """A whole run has only loopback, and none of the switches that this process inherited."""

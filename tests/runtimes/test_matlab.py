@@ -44,6 +44,7 @@ def config(project, gpu=False, **app):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gpu", [False, True])
 def test_the_target_chooses_the_coder_and_the_mex_function_matches_numpy(served, gpu):
     need("octave-cli")

@@ -58,6 +58,7 @@ def script_app(project, script, **app):
     return doubling(project, sources="app", run="./run", tensors={}, **app) | {"samples": 1}
 
 
+@pytest.mark.slow
 def test_the_spiking_example_is_exact_without_fma_and_builds_once_for_each_size(served):
     settings = {"sweep.dims.N": [64, 100], "sweep.seed": [0, 1], "profile": QUICK | {"operator_runs": 2}}
     run = goldrun.run(SPIKING / "spiking.yaml", served.store.root, settings=settings)
@@ -71,6 +72,7 @@ def test_the_spiking_example_is_exact_without_fma_and_builds_once_for_each_size(
     assert [(row["name"], row["count"]) for row in ops] == [("synapses", 1), ("neurons", 1)]
 
 
+@pytest.mark.slow
 def test_the_spiking_example_on_emulated_aarch64_over_ssh(served, sshd):
     need("aarch64-linux-gnu-gcc", "qemu-aarch64")
     settings = SMALL | {f"devices.arm.{key}": value for key, value in sshd.device().items()}
@@ -91,6 +93,7 @@ def test_the_cuda_example_compiles_and_passes_or_says_that_there_is_no_gpu(serve
         assert (run.exit_code, "has no NVIDIA GPU" in case.reason) == (3, True)
 
 
+@pytest.mark.slow
 def test_with_one_of_three_devices_down_the_others_report(served, sshd, dropbear):
     devices = {"big": sshd.device(), "down": sshd.device(free_port(), retries=1), "small": dropbear.device()}
     run = goldrun.run(
@@ -148,6 +151,7 @@ def test_an_app_that_goes_wrong_never_passes(served, script, app, code, reason):
     assert (run.exit_code, reason in run.cases[0].reason) == (code, True), run.cases[0].reason
 
 
+@pytest.mark.slow
 def test_a_name_map_ties_dumps_to_an_onnx_reference(served):
     served.model(MLP, WEIGHTS)
     np.savez(served.write("app/w.npz", ""), **WEIGHTS)

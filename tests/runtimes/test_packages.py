@@ -78,6 +78,7 @@ def test_gc_frees_an_environment_that_was_not_used_lately_if_it_is_asked_to(proj
     assert [path.exists() for path in (used, unused, foreign)] == [True, False, True]
 
 
+@pytest.mark.slow
 @pytest.mark.install
 def test_a_runtimes_version_is_a_sweep_axis_here_and_over_ssh(served, sshd, environments):
     board = sshd.device(python=sys.executable, env={"GOLDRUN_ENVIRONMENTS": str(environments)})

@@ -41,6 +41,7 @@ def test_it_is_one_short_file_on_public_names():
     assert [line.split()[1] for line in lines if line.startswith("from goldrun")] == ["goldrun.plugins"]
 
 
+@pytest.mark.slow
 def test_it_gets_dumps_and_a_diagnosis_whose_reproducer_runs_on_it(served):
     x = np.random.default_rng(0).standard_normal((1, 8), np.float32)
     keys = altered(served, w2=WEIGHTS["w2"] * np.float32(1.02))
@@ -52,6 +53,7 @@ def test_it_gets_dumps_and_a_diagnosis_whose_reproducer_runs_on_it(served):
     assert (again.exit_code, again.cases[0].timing.runtime) == (1, NUMPY)
 
 
+@pytest.mark.slow
 def test_it_gets_dumps_in_batches(served):
     run = served.run(app=NUMPY, profile={"dump_budget_mb": 100 / 2**20}, **altered(served, b1=WEIGHTS["b1"] + 1))
     (case,) = run.cases
@@ -59,6 +61,7 @@ def test_it_gets_dumps_in_batches(served):
     assert any("taken in batches" in note for note in case.notes)
 
 
+@pytest.mark.slow
 def test_it_gets_the_precision_search(served):
     served.model(NORM)
     run = served.run(
@@ -68,6 +71,7 @@ def test_it_gets_the_precision_search(served):
     assert sorted(json.loads(table(run, "cases")[0]["remedy"])["keep_float"]) == ["mean", "root", "square"]
 
 
+@pytest.mark.slow
 def test_it_gets_validation(served):
     old = served.model(name="old.onnx")
     served.model(HEAVY, WEIGHTS | {"rows": np.int64([200_000, 8]), "identity": np.eye(8, dtype=np.float32)})
@@ -84,6 +88,7 @@ def test_a_precision_that_it_lacks_is_refused_and_doctor_tries_it(project):
     assert "ran a tiny model: numpy" in project.call("doctor", project.config(app=NUMPY)).stdout
 
 
+@pytest.mark.slow
 def test_another_package_adds_a_kind_of_model(served):
     for name, factor in (("right.txt", 2), ("wrong.txt", 3)):
         served.write(

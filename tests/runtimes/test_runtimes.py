@@ -19,6 +19,7 @@ from tests.project import WEIGHTS, artifact, mlp, table
 X = np.random.default_rng(5).standard_normal((4, 1, 8), np.float32)
 
 
+@pytest.mark.slow
 def test_both_runtimes_here_and_over_ssh(served, sshd):
     run = served.run(
         devices={"here": {"kind": "local", "threads": 1}, "board": sshd.device(python=sys.executable)},
@@ -34,6 +35,7 @@ def test_both_runtimes_here_and_over_ssh(served, sshd):
         assert table(run, "ops", case_id=row["case_id"], level="op")
 
 
+@pytest.mark.slow
 def test_openvino_is_gated_by_the_precision_that_it_really_used(served):
     run = served.run(
         app={"runtime": "openvino"},

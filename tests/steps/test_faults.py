@@ -16,6 +16,7 @@ _SLIGHT = "keys_rounded_to_fp16"
 _MISSED = {_SLIGHT, "values_rounded_to_steps", "window_drops_a_token_late"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(FAULTS.keys() - _MISSED) if "GOLDRUN_ALL_FAULTS" in os.environ else _ALWAYS)
 def test_a_fault_that_the_first_call_cannot_show_fails_and_is_named_with_its_step(served, name):
     fault = FAULTS[name]
@@ -28,6 +29,7 @@ def test_a_fault_that_the_first_call_cannot_show_fails_and_is_named_with_its_ste
     assert {row["step"] for row in table(run, "tensors", culprit=True)} >= {fault.step}
 
 
+@pytest.mark.slow
 def test_a_fault_within_the_limits_is_still_named_and_its_reproducer_holds_that_steps_state(served):
     (case,) = served.run(**with_fault(served, FAULTS[_SLIGHT])).cases
     (culprit,) = case.culprits

@@ -72,6 +72,7 @@ def test_prompts_go_into_the_chat_template(project):
     assert tokens_of(goldens_of(project, **keys)) == greedy_in_numpy([1, 7, 3], 20)
 
 
+@pytest.mark.slow
 def test_a_sound_decoder_passes_on_each_runtime_with_its_texts_speeds_and_profiles(served):
     sweep, gates = {"app.runtime": ["onnxruntime", "openvino"]}, {"tokens_per_s": 1, "first_token_ms": 1e5}
     keys = generating(served, PROMPTS) | {"app": {"precision": "fp32"}, "sweep": sweep, "gates": gates}
@@ -112,6 +113,7 @@ def test_the_scores_and_the_place_where_the_texts_part_are_those_of_a_direct_com
     assert all(name in row["reason"] for name in ("mean_kl", "tokens_per_s")), row["reason"]
 
 
+@pytest.mark.slow
 def test_a_validation_holds_the_predictions_and_speeds_against_the_old_models(served):
     onnx.save(decoder(), served.folder / "old.onnx")
     keys = generating(served, PROMPTS[:1], decoder(weights=CHANGED))

@@ -41,6 +41,7 @@ def cell(project, x=X, decay=0.75, name="model.onnx"):
     return {"loop": {"state": {"h": "h_next"}, "over": "x"}, "inputs": inputs}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SUBJECTS)
 def test_every_runtime_follows_its_own_state(served, name):
     subject, keys = SUBJECTS[name], cell(served)
@@ -53,6 +54,7 @@ def test_every_runtime_follows_its_own_state(served, name):
         np.testing.assert_allclose(artifact(run, "outputs", "y", case), cell_in_numpy(X), atol=5e-3)
 
 
+@pytest.mark.slow
 def test_a_stream_over_ssh_has_a_row_for_each_step_and_a_real_time_factor(served, sshd):
     keys = streaming(served)
     keys |= {"loop": keys["loop"] | {"step_ms": 10}, "devices": {"board": sshd.device(python=sys.executable)}}
@@ -65,6 +67,7 @@ def test_a_stream_over_ssh_has_a_row_for_each_step_and_a_real_time_factor(served
     assert row["real_time_factor"] == pytest.approx(np.mean([each["latency_ms"] for each in steps]) / 10)
 
 
+@pytest.mark.slow
 def test_a_drift_that_no_single_step_shows_fails_from_the_step_that_passes_the_limit(served):
     x = np.full((60, 1, 4), 0.01, np.float32)
     cell(served, x, 1.0, "right.onnx")
@@ -95,6 +98,7 @@ def test_a_validation_holds_every_step_against_the_old_models(served):
     assert (case.status, "from step 1 on" in case.reason) == ("failed", True), case.reason
 
 
+@pytest.mark.slow
 def test_the_memory_on_the_device_does_not_grow_with_the_steps(served):
     """Ninety more steps of this model's input and outputs take 71 MB."""
     served.model(CELL.replace("[1, 4]", "[1, 65536]"), {"decay": np.float32(0.5)})

@@ -50,6 +50,7 @@ def test_a_noisy_profile_slows_no_operator_by_itself():
     assert slowed({"a": 4, "b": 6}, {"a": 12, "b": 12}, ratio=1.2) == ("a 4 -> 6 ms",)
 
 
+@pytest.mark.slow
 def test_a_slower_model_fails_with_the_operators_that_it_added(served):
     served.model(name="old.onnx")
     served.model(HEAVY, WEIGHTS | {"rows": np.int64([20_000, 8]), "identity": np.eye(8, dtype=np.float32)})
@@ -61,6 +62,7 @@ def test_a_slower_model_fails_with_the_operators_that_it_added(served):
     assert "distance between the outputs: 0\n" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_retrained_model_is_judged_by_its_task_or_else_by_its_distance(served):
     x = np.random.default_rng(1).standard_normal((10, 1, 8), np.float32)
     keys = {"inputs": {"x": {"file": served.save("x.npy", x)}}, **BRIEF}
@@ -89,6 +91,7 @@ def test_a_retrained_model_is_judged_by_its_task_or_else_by_its_distance(served)
 SIGNS = "def same(outputs, goldens):\n    return ((outputs[0]['y'] > 0) == (goldens[0]['y'] > 0)).mean()"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("new", "limit", "failed"),
     [

@@ -14,6 +14,7 @@ from tests.project import MLP, WEIGHTS, table
 APPROVED = {"golden": {"kind": "approved"}}
 
 
+@pytest.mark.slow
 def test_the_life_of_approved_goldens(served):
     first = served.run(**APPROVED)
     assert (first.exit_code, f"goldrun approve {first.run_id}" in first.cases[0].reason) == (2, True)

@@ -27,6 +27,7 @@ def disputed(served, monkeypatch):
     return served
 
 
+@pytest.mark.slow
 def test_a_dispute_that_moves_the_outputs_is_no_pass_until_it_is_settled(disputed):
     disputed.model(NET.replace("{", "<float weight = {1}> {", 1))
     run = disputed.run()
@@ -50,6 +51,7 @@ def test_a_device_that_is_wrong_by_both_still_fails(disputed):
     assert disputed.run(golden={"model": "right.onnx"}).exit_code == 1
 
 
+@pytest.mark.slow
 def test_the_config_can_take_an_operator_from_the_second_implementation(served):
     served.model(NET.replace("{", "<float weight = {1}> {", 1))
     (case,) = served.run(golden={"trust": {"b*": "onnx.reference"}}).cases
