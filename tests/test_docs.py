@@ -65,6 +65,8 @@ def test_the_commands_and_programs_run(served, monkeypatch):
         if name in ("serve", "notify"):
             main.get_command(None, name).make_context(name, arguments)
             continue
+        if name == "accept":  # The page's reader has just had a run, and not a validation.
+            served.call("run", "net.yaml")
         done = served.call(name, *arguments, *["--force"] * (name == "init"))
         assert done.exit_code == 0, (name, arguments, done.output)
         if name == "init":
