@@ -8,6 +8,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from goldrun.schemas.config.json_schema import meanings_of_keys
 from goldrun.schemas.config.root import Config
 from goldrun.schemas.tables import TABLES
 
@@ -38,8 +39,9 @@ def _describe(key: str, section: type[BaseModel], seen: set[type[BaseModel]]) ->
     yield from (f"## {f'`{key}`{suffix}' if key else 'Top level'}", "", (section.__doc__ or "").strip(), "")
     yield from ("| Key | Default | Meaning |", "|---|---|---|")
     fields = {name: field for name, field in section.model_fields.items() if name != "kind"}
+    meanings = meanings_of_keys(section)
     for name, field in fields.items():
-        yield f"| `{name}` | {_default(field)} | {' '.join((field.description or '').split())} |"
+        yield f"| `{name}` | {_default(field)} | {' '.join(meanings.get(name, '').split())} |"
     yield ""
     fields.pop("calibration", None)  # Its keys are described under `inputs`.
     for name, field in fields.items():

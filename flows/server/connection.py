@@ -13,18 +13,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import Popen
+from typing import Any
 
+import certifi
 import httpx
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
-from prefect.settings import PREFECT_API_URL, PREFECT_CLIENT_MAX_RETRIES, get_current_settings, temporary_settings
+from prefect.settings import (
+    PREFECT_API_SSL_CERT_FILE,
+    PREFECT_API_URL,
+    PREFECT_CLIENT_MAX_RETRIES,
+    get_current_settings,
+    temporary_settings,
+)
 
 from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, Meanwhile, booting, prefect_home, served_url
 from goldrun.flows.server.kept import ask_to_end, idle_minutes, may_keep, url_of, using_kept_server
 from goldrun.schemas.errors import ServerError
 from goldrun.system.collector import resume_after_imports
 from goldrun.system.locks import host_work, locked
+from goldrun.system.outputs import replacing
 from goldrun.system.progress import log
 from goldrun.tasks._stage import started_task_runs
 
@@ -91,8 +100,8 @@ def _import_flows() -> None:
     resume_after_imports()
 
 
-def _start(stack: ExitStack, boot: Boot, log_file: Path, meanwhile: Meanwhile | None = None) -> None:
-    """Waits for the server to answer, and makes it the current one for as long as the `stack` lasts."""
+def _start(boot: Boot, log_file: Path, meanwhile: Meanwhile | None = None) -> None:
+    """Lets the server open its database, and waits for it to answer."""
     log.info("starting a Prefect server")
     boot.release()
     _import_flows()
@@ -105,12 +114,22 @@ def _start(stack: ExitStack, boot: Boot, log_file: Path, meanwhile: Meanwhile | 
     # From now on it does bookkeeping only, and should give way to anything that is being timed.
     with suppress(OSError):
         os.setpriority(os.PRIO_PGRP, boot.process.pid, 19)
-    _use_server(stack, boot.url)
 
 
-def _use_server(stack: ExitStack, url: str) -> None:
+def _one_certificate() -> Path:
+    """Each of Prefect's clients loads all trusted certificates, in 30 ms, even for plain HTTP. It insists on one."""
+    if not (path := _home() / "goldrun-unused.pem").exists():
+        first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----")
+        with replacing(path) as partial:
+            partial.write_text(f"{first}{end}\n")
+    return path
+
+
+def _use_server(stack: ExitStack, url: str, *, comes_back: bool = True) -> None:
+    """Makes one of goldrun's own servers the current one. Each request to a dead one would wait a minute for it."""
     stack.enter_context(_bypassing_proxies())
-    stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+    own: dict[Any, Any] = {PREFECT_API_URL: url, PREFECT_API_SSL_CERT_FILE: str(_one_certificate())}
+    stack.enter_context(temporary_settings(own if comes_back else own | {PREFECT_CLIENT_MAX_RETRIES: 2}))
 
 
 def _join_kept_server(stack: ExitStack) -> bool:
@@ -121,7 +140,7 @@ def _join_kept_server(stack: ExitStack) -> bool:
     except httpx.HTTPError:
         ask_to_end(record)  # It ends if it ever wakes up, and no other run waits for it.
         return False
-    _use_server(stack, url_of(record))
+    _use_server(stack, url_of(record), comes_back=False)
     stack.callback(_send_queued)
     return True
 
@@ -142,14 +161,13 @@ def _own_server(log_file: Path, boot: Boot | None, meanwhile: Meanwhile | None) 
             log_file.write_text(server.log(), "utf-8")
 
     with ExitStack() as stack:
-        # If it dies, it does not come back, and each of Prefect's requests would wait a minute for it.
-        stack.enter_context(temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}))
         if not boot and _join_kept_server(stack):
             yield
             return
         server = boot or stack.enter_context(booting(FOR_ONE_RUN, home=_home(), can_stay=may_keep()))
         stack.callback(keep_log)
-        _start(stack, server, log_file, meanwhile)
+        _start(server, log_file, meanwhile)
+        _use_server(stack, server.url, comes_back=False)
         if server.can_stay:
             _keep(server)
             stack.callback(_send_queued)
@@ -221,7 +239,8 @@ def lasting_server(log_file: Path, port: int, *, show_logs: bool) -> Iterator[tu
             return
         settings = _FOR_SERVING | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(_home() / "goldrun-ui")}
         url_file = _home() / URL_FILE
-        _start(stack, boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
+        _start(boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
+        _use_server(stack, boot.url)
         with locked(_home() / "goldrun-server.lock", "Prefect's database"):
             if other := served_url(_home()):
                 raise ServerError(f"Another `goldrun serve` has just started at {other}. Run this again to join it.")

@@ -49,7 +49,7 @@ def _kind(home: Path) -> str:
     variables = {name: value for name, value in os.environ.items() if name.startswith("PREFECT_")}
     profiles = Path(variables.get("PREFECT_PROFILES_PATH") or home / "profiles.toml")
     settings = []
-    for path, mark in ((profiles, b""), *_SETTINGS_FILES.items()):
+    for path, mark in ((str(profiles), b""), *_SETTINGS_FILES.items()):
         with suppress(OSError):
             if Path(path).is_file() and mark in (content := Path(path).read_bytes()):
                 settings.append(content)

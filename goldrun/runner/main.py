@@ -5,6 +5,8 @@ It writes result.json last, so an execution that was cut short has none.
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import json
 import os
@@ -172,6 +174,9 @@ def run_steps(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    # The runtime's imports build objects that live to the end. Collecting among them, then and at exit, is slow.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         request = json.loads(Path("request.json").read_bytes())
         result = run_steps(request) if request["mode"] == "steps" else Execution(request).run()

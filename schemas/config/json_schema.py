@@ -1,14 +1,32 @@
 """The config's JSON Schema, for editors. It completes and flags keys; `goldrun check` has the last word on values."""
 
+import ast
+import inspect
 import json
+import textwrap
+from itertools import pairwise
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
 from goldrun.schemas.config.root import Config
 
 _SHORTHAND = {"type": ["string", "number", "boolean"]}
+
+
+def meanings_of_keys(section: type[BaseModel]) -> dict[str, str]:
+    """Reads the text below each key in the section's source. Pydantic would do that at every start, which is slow."""
+    found = {}
+    for each in reversed(section.__mro__[: section.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(each))).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(value=ast.Constant(value=str(text))):
+                    found[key] = inspect.cleandoc(text)
+    return found
 
 
 class _AsTyped(GenerateJsonSchema):
@@ -19,6 +37,12 @@ class _AsTyped(GenerateJsonSchema):
 
     def field_is_required(self, field: Any, total: bool) -> bool:
         return False  # A sweep or a device may be what sets it.
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        for key, meaning in meanings_of_keys(schema["cls"]).items():
+            found["properties"][key]["description"] = meaning
+        return found
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return {"type": ["string", "number"]}
