@@ -134,7 +134,8 @@ class _Progress(logging.Handler):
             if stage == message:
                 work.begin(stage)
             else:
-                work.detail, work.detail_stage = message, work.running[-1] if work.running else None
+                work.detail = message
+                work.detail_stage = getattr(record, "until", work.running[-1] if work.running else None)
             if stage is None or self._live.console.is_interactive:
                 self._show(work, _in_words(stage) if stage == message else message, stays=False)
 

@@ -96,9 +96,11 @@ def locked(path: Path, what: str, *, shared: bool = False, wait_s: float = _DAY_
             if waited_s >= wait_s:
                 raise waited_too_long(wait_s, what, _holders(descriptor))
             if waited_s > 1 and not announced:
-                log.info("waiting for %s, which %s has", what, _holders(descriptor))
+                log.info("waiting for %s, which %s has", what, _holders(descriptor), extra={"until": "waiting"})
                 announced = True
             time.sleep(min(0.001 + waited_s / 2, 0.05))
+        if announced:
+            log.debug("no longer waiting", extra={"ended": "waiting"})
         offset = _LINE_BYTES * (1 + threading.get_native_id() % _MOST_SHARERS) if shared else 0
         os.pwrite(descriptor, holder_name().encode()[:_LINE_BYTES].ljust(_LINE_BYTES), offset)
         if shared:
