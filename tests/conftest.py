@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import astuple
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 from pydantic import TypeAdapter
@@ -32,6 +33,9 @@ os.environ["PREFECT_HOME"] = f"{_HOME.name}/prefect"
 if "GOLDRUN_PHONE_SDK" not in os.environ:
     os.environ["ANDROID_ADB_SERVER_PORT"] = "none"
 os.environ["GOLDRUN_LOCKS"] = f"{_HOME.name}/locks"
+# Each of Prefect's clients would load all trusted certificates, for a server that speaks plain HTTP.
+os.environ["PREFECT_API_SSL_CERT_FILE"] = f"{_HOME.name}/one.pem"
+Path(_HOME.name, "one.pem").write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]))
 os.environ["GOLDRUN_PEAKS"] = f"{_HOME.name}/peaks"
 os.environ["GOLDRUN_SERVER_IDLE_MINUTES"] = "0"
 

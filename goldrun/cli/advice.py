@@ -53,4 +53,6 @@ def next_step(run: RunResult) -> str:
         return _after_culprit(run, suspects[0])
     if any(case.inputs and case.inputs.synthetic for case in run.cases):
         return "Name real data under `inputs` in the config, since this run's inputs were made up."
+    if any(text.startswith("whether ") for case in run.cases for text in case.not_checked):
+        return "Add more samples. These pass, but are too few to show that other data would."
     return f"Nothing needs mending. The report has the tensors and the operators' times: {command_for(run, 'report')}"
