@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import IO, Any
 
-from goldrun.flows.server.kept import idle_minutes, may_keep, record_path, using_kept_server
+from goldrun.flows.server.kept import idle_minutes, may_keep, record_path, url_at, using_kept_server
 from goldrun.schemas.errors import DeviceError, ServerError
 from goldrun.system.locks import host_work, locked
 from goldrun.system.process import kill_group, supervised
@@ -33,6 +33,8 @@ FOR_ONE_RUN = {
 }
 #: `goldrun serve` writes its address to this file in PREFECT_HOME, and holds the lock beside it while it lives.
 URL_FILE = "goldrun-serve.url"
+#: Servers that start in one PREFECT_HOME take turns at this lock.
+START_LOCK = "goldrun-server.lock"
 
 #: This is work to do while a server starts. It is given a function that tells whether the server answers yet.
 Meanwhile = Callable[[Callable[[], bool]], None]
@@ -51,7 +53,7 @@ class Boot:
 
     @property
     def url(self) -> str:
-        return _url(self.port)
+        return url_at(self.port)
 
     def _tell(self, line: str) -> None:
         assert self.process.stdin
@@ -68,10 +70,6 @@ class Boot:
 
     def log(self) -> str:
         return os.pread(self.output.fileno(), 1 << 24, 0).decode(errors="replace")
-
-
-def _url(port: int) -> str:
-    return f"http://127.0.0.1:{port}/api"
 
 
 def _end_unless_kept(boot: Boot) -> None:
@@ -95,7 +93,7 @@ def booting(
             raise ServerError(f"Port {port} is taken. Choose another with --port, or set PREFECT_API_URL.") from error
         output = stack.enter_context(log.open("w+b") if log else tempfile.TemporaryFile())  # noqa: SIM115
         with listener, host_work():
-            url = _url(port := listener.getsockname()[1])
+            url = url_at(port := listener.getsockname()[1])
             own = {"PREFECT_API_URL": url, "PREFECT_SERVER_UI_API_URL": url} | (
                 {"PREFECT_HOME": str(home)} if home else {}
             )

@@ -28,7 +28,16 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from goldrun.flows.server.boot import FOR_ONE_RUN, URL_FILE, Boot, Meanwhile, booting, prefect_home, served_url
+from goldrun.flows.server.boot import (
+    FOR_ONE_RUN,
+    START_LOCK,
+    URL_FILE,
+    Boot,
+    Meanwhile,
+    booting,
+    prefect_home,
+    served_url,
+)
 from goldrun.flows.server.kept import ask_to_end, idle_minutes, may_keep, url_of, using_kept_server
 from goldrun.schemas.errors import ServerError
 from goldrun.system.collector import resume_after_imports
@@ -241,7 +250,7 @@ def lasting_server(log_file: Path, port: int, *, show_logs: bool) -> Iterator[tu
         url_file = _home() / URL_FILE
         _start(boot := stack.enter_context(booting(settings, home=_home(), port=port, log=log_file)), log_file)
         _use_server(stack, boot.url)
-        with locked(_home() / "goldrun-server.lock", "Prefect's database"):
+        with locked(_home() / START_LOCK, "Prefect's database"):
             if other := served_url(_home()):
                 raise ServerError(f"Another `goldrun serve` has just started at {other}. Run this again to join it.")
             url_file.write_text(boot.url)

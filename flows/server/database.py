@@ -14,6 +14,7 @@ from prefect.server.database import provide_database_interface
 from prefect.settings import PREFECT_SERVER_DATABASE_CONNECTION_URL, get_current_settings, temporary_settings
 from sqlalchemy import make_url
 
+from goldrun.flows.server.boot import START_LOCK
 from goldrun.system.locks import locked
 from goldrun.system.outputs import replacing
 
@@ -57,7 +58,7 @@ def prepare_database() -> None:
     home.mkdir(parents=True, exist_ok=True)
     checked = home / "goldrun-database.txt"
     # One at a time: two servers that migrate the same database both fail.
-    with locked(home / "goldrun-server.lock", "Prefect's database"):
+    with locked(home / START_LOCK, "Prefect's database"):
         # SQLite would apply the log of a deleted database to one that has content.
         if file and not (file.exists() or file.with_name(f"{file.name}-wal").exists()):
             _create(file)

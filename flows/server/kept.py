@@ -126,8 +126,12 @@ def using_kept_server(home: Path) -> Iterator[Path | None]:
         yield found
 
 
+def url_at(port: int) -> str:
+    return f"http://127.0.0.1:{port}/api"
+
+
 def url_of(record: Path) -> str:
-    return f"http://127.0.0.1:{record.stem.rpartition('-')[2]}/api"
+    return url_at(int(record.stem.rpartition("-")[2]))
 
 
 def stop_kept_servers(home: Path) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from goldrun.cli.advice import command_for, next_step
 from goldrun.cli.profiles import print_counts, print_profiles
-from goldrun.cli.text import STYLES, count_cases, fitted_table, nearby, open_console, plain
+from goldrun.cli.text import STYLES, count_cases, fitted_table, nearby, open_console, say
 from goldrun.report.summary import (
     headline,
     not_checked_by_case,
@@ -100,10 +100,6 @@ def _paragraphs(run: RunResult, case: CaseResult, *, verbose: bool) -> list[_Par
     return found
 
 
-def _say(console: Console, text: str, style: str = "") -> None:
-    console.print(plain(text, style), soft_wrap=True)
-
-
 def _print_table(console: Console, run: RunResult, *, verbose: bool) -> None:
     rows = summary_table(run)
     if len(rows) > 1:
@@ -111,26 +107,26 @@ def _print_table(console: Console, run: RunResult, *, verbose: bool) -> None:
     table, left_out = fitted_table(rows, None if verbose else console.width)
     console.print(table)
     if left_out:
-        _say(console, f"--verbose adds the columns that do not fit: {', '.join(left_out)}.", "dim")
+        say(f"--verbose adds the columns that do not fit: {', '.join(left_out)}.", "dim")
 
 
-def _print_cases(console: Console, run: RunResult, *, verbose: bool) -> None:
+def _print_cases(run: RunResult, *, verbose: bool) -> None:
     """Explains the cases that have something to tell, those that did not pass first."""
     told = [(case, found) for case in run.cases if (found := _paragraphs(run, case, verbose=verbose))]
     told.sort(key=lambda each: each[0].status == "passed" or each[0].is_waived)
     for case, paragraphs in told if verbose else told[:_MOST_CASES]:
-        console.print()
-        _say(console, f"{case.label}: {status_word(case)}", STYLES[status_word(case)])
+        say("")
+        say(f"{case.label}: {status_word(case)}", STYLES[status_word(case)])
         for each in paragraphs:
-            _say(console, f"  {each.heading}", each.style)
+            say(f"  {each.heading}", each.style)
             for lines, style in ((each.lines, ""), (each.pointers, "dim")):
                 for line in lines:
-                    _say(console, f"    {line}", style)
+                    say(f"    {line}", style)
     if not verbose and told[_MOST_CASES:]:
-        _say(console, f"\n--verbose and the report explain {count_cases(len(told) - _MOST_CASES)} more.")
+        say(f"\n--verbose and the report explain {count_cases(len(told) - _MOST_CASES)} more.")
 
 
-def _print_caveats(console: Console, run: RunResult, *, verbose: bool) -> None:
+def _print_caveats(run: RunResult, *, verbose: bool) -> None:
     def notes_of(case: CaseResult) -> list[str]:
         profiles = filter(None, (case.operators, *case.first_operators.values()))
         routine = [note for each in profiles for note in each.notes]
@@ -140,26 +136,26 @@ def _print_caveats(console: Console, run: RunResult, *, verbose: bool) -> None:
 
     numbered = [(f"#{number}", case) for number, case in enumerate(run.cases, 1)]
     for line in not_checked_by_case([(number, case.not_checked) for number, case in numbered]):
-        _say(console, line, "dim")
+        say(line, "dim")
     for note in notes_by_case([(number, notes_of(case)) for number, case in numbered]):
-        _say(console, f"Note: {note}", "dim")
+        say(f"Note: {note}", "dim")
     if verbose and (kernels := {case.verdict.kernel for case in run.cases if case.verdict}):
-        _say(console, f"Metrics kernel: {', '.join(kernels)}", "dim")
+        say(f"Metrics kernel: {', '.join(kernels)}", "dim")
 
 
 def print_run(run: RunResult, *, verbose: bool = False, advice: str | None = None) -> None:
     """`advice` takes the place of the next step that the result suggests."""
     console = open_console()
-    _say(console, f"{run.cases[0].name}: {headline(run)}", f"bold {STYLES['passed' if run.passed else 'failed']}")
-    _say(console, f"Next: {advice or next_step(run)}\n")
+    say(f"{run.cases[0].name}: {headline(run)}", f"bold {STYLES['passed' if run.passed else 'failed']}")
+    say(f"Next: {advice or next_step(run)}\n")
     _print_table(console, run, verbose=verbose)
     if verbose:
         print_profiles(console, run.cases)
     print_counts(console, run.cases)
-    _print_cases(console, run, verbose=verbose)
+    _print_cases(run, verbose=verbose)
     if run.problem:
-        _say(console, "\nNot published:", STYLES["error"])
-        _say(console, f"  {run.problem}")
+        say("\nNot published:", STYLES["error"])
+        say(f"  {run.problem}")
     console.print()
-    _print_caveats(console, run, verbose=verbose)
-    _say(console, f"Report: {nearby(run.report / 'report.html')}")
+    _print_caveats(run, verbose=verbose)
+    say(f"Report: {nearby(run.report / 'report.html')}")

@@ -30,11 +30,11 @@ def arithmetic_of(build: Build) -> Precision:
 
 def _cache_of_peaks(of_store: Cache) -> Cache:
     """Peaks belong to a device, so all stores share them. An account without a home of its own uses the store's."""
-    folder = user_cache("peaks")
-    with suppress(OSError):
-        if "~" not in folder.parts:
-            folder.mkdir(parents=True, exist_ok=True)
-    return Cache(folder) if os.access(folder, os.W_OK) else of_store
+    with suppress(OSError, RuntimeError):
+        (folder := user_cache("peaks")).mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return Cache(folder)
+    return of_store
 
 
 def _calibrate(context: CaseContext, site: DeviceSite, build: Build, facts: dict[str, str]) -> dict[str, float]:

@@ -25,9 +25,13 @@ _UV_SOURCES = re.compile(r"UV_(DEFAULT_INDEX|INDEX|INDEX_URL|EXTRA_INDEX_URL|FIN
 
 
 def user_cache(name: str) -> Path:
-    """Returns a folder that all of the user's stores share. The variable `GOLDRUN_<NAME>` moves it."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111  (a uid may have no home)
-    return Path(os.environ.get(f"GOLDRUN_{name.upper()}") or Path(caches, "goldrun", name)).absolute()
+    """Returns a folder that all of the user's stores share. The variable `GOLDRUN_<NAME>` moves it.
+
+    It raises RuntimeError for an account that has no home.
+    """
+    if moved := os.environ.get(f"GOLDRUN_{name.upper()}"):
+        return Path(moved).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "goldrun", name).absolute()
 
 
 def environments_folder() -> Path:
